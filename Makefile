@@ -1,0 +1,92 @@
+# build/ mirrors the installed layout, so the programs find each other the same way in both.
+
+VERSION := 0.1.0
+PREFIX ?= /usr/local
+BUILD ?= build
+CLANG ?= clang-19
+CLANG_FORMAT ?= clang-format-19
+CLANG_TIDY ?= clang-tidy-19
+BPFTOOL ?= /usr/sbin/bpftool
+
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
+	-Wvla -Wundef -Wwrite-strings
+HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection -D_FORTIFY_SOURCE=2
+LLHTTP_SOURCES := /usr/share/llhttp
+HOST_FLAGS := -std=gnu11 -D_GNU_SOURCE -DOSBPF_VERSION='"$(VERSION)"' -I. -isystem $(BUILD) \
+	-isystem /usr/share/include/llhttp
+BPF_ARCH ?= $(subst aarch64,arm64,$(subst x86_64,x86,$(shell uname -m)))
+BPF_FLAGS := -std=gnu11 -target bpf -mcpu=v3 -D__TARGET_ARCH_$(BPF_ARCH) -I. \
+	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
+COMPILE = $(CC) $(HOST_FLAGS) $(HARDENING) -ffunction-sections -fdata-sections $(CPPFLAGS) $(CFLAGS)
+LINK = $(CC) $(CFLAGS) -pie -Wl,--as-needed,--gc-sections,-z,relro,-z,now $(LDFLAGS)
+
+# --as-needed leaves each program with only the libraries that it calls.
+LIBS := -lyaml -lpsl -ljansson -lbpf -lseccomp -lcap -levent_core -luring -lssl -lcrypto \
+	-lnghttp2 -lcares -lldns -lresolv -lpcre2-8 -lz -pthread
+
+objects = $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(addsuffix /*.c,$(1))))
+
+LIBEXEC := $(BUILD)/libexec/osbpf
+PROGRAMS := $(if $(wildcard tools/main.c),$(BUILD)/bin/osbpf) \
+	$(if $(wildcard controller/main.c),$(LIBEXEC)/osbpf-controller) \
+	$(if $(wildcard controller/proxy/main.c),$(LIBEXEC)/osbpf-proxy) \
+	$(if $(wildcard loader/monitor/main.c),$(LIBEXEC)/osbpf-monitor)
+SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
+LLHTTP_OBJECTS := $(addprefix $(BUILD)/llhttp/,api.o http.o llhttp.o)
+SHARED_OBJECTS := $(call objects,common policy-compiler loader controller/audit) $(LLHTTP_OBJECTS)
+PROGRAM_OBJECTS := $(call objects,tools controller controller/proxy loader/monitor)
+
+.PHONY: all install clean format
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+all: $(PROGRAMS) $(BUILD)/libosbpf.a
+
+$(BUILD)/bin/osbpf: $(call objects,tools)
+$(LIBEXEC)/osbpf-controller: $(call objects,controller)
+$(LIBEXEC)/osbpf-proxy: $(call objects,controller/proxy)
+$(LIBEXEC)/osbpf-monitor: $(call objects,loader/monitor)
+
+$(PROGRAMS): $(BUILD)/libosbpf.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $(filter %.o,$^) $(BUILD)/libosbpf.a $(LIBS)
+
+$(BUILD)/libosbpf.a: $(SHARED_OBJECTS)
+	@rm -f $@
+	$(AR) rcsP $@ $^
+
+$(BUILD)/%.o: %.c
+	@mkdir -p $(@D)
+	$(COMPILE) $(WARNINGS) -MD -MP -c -o $@ $<
+
+$(BUILD)/llhttp/%.o: $(LLHTTP_SOURCES)/%.c
+	@mkdir -p $(@D)
+	$(COMPILE) -c -o $@ $<
+
+$(call objects,loader): | $(SKELETONS)
+
+$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_FLAGS) -O2 -g -Wall -Wextra -Wno-unused-parameter -Werror -MMD -MP -c -o $@ $<
+
+$(BUILD)/bpf/%.skel.h: $(BUILD)/bpf/%.bpf.o
+	$(BPFTOOL) gen object $(@:.skel.h=.linked.o) $<
+	$(BPFTOOL) gen skeleton $(@:.skel.h=.linked.o) name osbpf_$* > $@
+
+install: all
+	install -D -t $(DESTDIR)$(PREFIX)/bin $(BUILD)/bin/osbpf
+	install -D -t $(DESTDIR)$(PREFIX)/libexec/osbpf $(filter $(LIBEXEC)/%,$(PROGRAMS))
+	install -d $(DESTDIR)$(PREFIX)/share/osbpf
+	cp -R examples docs $(DESTDIR)$(PREFIX)/share/osbpf
+
+C_FILES = $(shell find bpf common controller loader policy-compiler selftests tools -name '*.[ch]')
+
+format:
+	$(CLANG_FORMAT) -i $(C_FILES)
+
+clean:
+	rm -rf $(BUILD)
+
+-include selftests/tests.mk
+-include $(patsubst %.o,%.d,$(SHARED_OBJECTS) $(PROGRAM_OBJECTS)) $(SKELETONS:.skel.h=.bpf.d)
