@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Memory in the proxy. Everything that a peer can make it hold is bounded, so running out ends
+ * the process: traffic fails closed and the controller starts another.
+ */
+#pragma once
+
+#include "common/util.h"
+
+/* Returns its argument, the result of an allocation, unless that is NULL. */
+void *must(void *allocated) __attribute__((returns_nonnull));
+
+#define NEW(type) ((type *)must(calloc(1, sizeof(type))))
+
+/* A queue of bytes. All zero is empty, and an empty one holds no memory. */
+struct buffer {
+	char *data; /* The first byte not yet consumed. */
+	size_t length;
+	char *block;
+	size_t capacity;
+};
+
+/* Returns room for `length` more bytes after the last. The caller adds what it used to ->length. */
+char *buffer_reserve(struct buffer *buffer, size_t length);
+void buffer_append(struct buffer *buffer, const void *data, size_t length);
+void buffer_consume(struct buffer *buffer, size_t length);
+void buffer_clear(struct buffer *buffer);
