@@ -1,0 +1,40 @@
+# Unit tests. Included by the Makefile.
+
+SANITIZED := $(BUILD)/sanitized
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+UNIT_SOURCES := $(wildcard selftests/unit/test_*.c)
+UNIT_TESTS := $(UNIT_SOURCES:selftests/unit/%.c=$(BUILD)/selftests/%)
+UNIT_HELPERS := $(filter-out $(UNIT_SOURCES),$(wildcard selftests/unit/*.c))
+
+# A test links against an archive of everything, so it gets only the objects that it calls.
+UNIT_OBJECTS := $(UNIT_HELPERS:%.c=$(SANITIZED)/%.o) \
+	$(patsubst $(BUILD)/%,$(SANITIZED)/%,$(filter-out %/main.o,$(SHARED_OBJECTS) $(PROGRAM_OBJECTS)))
+COMPILE_SANITIZED = $(CC) $(HOST_FLAGS) $(SANITIZERS) -ffunction-sections -fdata-sections \
+	$(CPPFLAGS) -Og -g1
+
+$(SANITIZED)/%.o: %.c
+	@mkdir -p $(@D)
+	$(COMPILE_SANITIZED) $(WARNINGS) -MD -MP -c -o $@ $<
+
+$(SANITIZED)/llhttp/%.o: $(LLHTTP_SOURCES)/%.c
+	@mkdir -p $(@D)
+	$(COMPILE_SANITIZED) -c -o $@ $<
+
+$(filter $(SANITIZED)/loader/%,$(UNIT_OBJECTS)): | $(SKELETONS)
+
+$(SANITIZED)/everything.a: $(UNIT_OBJECTS)
+	@rm -f $@
+	@$(AR) rcsPT $@ $^
+
+$(UNIT_TESTS): $(BUILD)/selftests/%: $(SANITIZED)/selftests/unit/%.o $(SANITIZED)/everything.a
+	@mkdir -p $(@D)
+	$(LINK) $(SANITIZERS) -o $@ $^ -lcmocka $(LIBS)
+
+# `make unit-glob` builds and runs selftests/unit/test_glob.c; `make unit` does so for all.
+.PHONY: unit
+unit: $(UNIT_SOURCES:selftests/unit/test_%.c=unit-%)
+
+unit-%: $(BUILD)/selftests/test_%
+	$<
+
+-include $(UNIT_OBJECTS:.o=.d) $(UNIT_SOURCES:%.c=$(SANITIZED)/%.d)
