@@ -10,6 +10,8 @@
 #define INSTANCE_DEFAULT_DIR "/var/lib/osbpf"
 #define INSTANCE_GROUP "osbpf"
 #define INSTANCE_SOCKET "control.sock"
+/* The exit status of a controller that finds another running, starting or stopping. */
+#define INSTANCE_EXIT_BUSY 3
 
 /* As the environment spells it. In the controller and its children it is absolute and real. */
 const char *instance_dir(void);

@@ -34,3 +34,7 @@ int client_receive(int socket, struct message *ret_reply);
 
 /* client_open(), then one client_receive(). */
 int client_call(const struct message *request, enum client_start start, struct message *ret_reply);
+
+/* From an argp parser: puts an argument into the request, or exits with a usage error. */
+void client_set_argument(const struct argp_state *state, json_t *object, const char *key,
+			 const char *value);
