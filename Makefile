@@ -22,7 +22,7 @@ COMPILE = $(CC) $(HOST_FLAGS) $(HARDENING) -ffunction-sections -fdata-sections $
 LINK = $(CC) $(CFLAGS) -pie -Wl,--as-needed,--gc-sections,-z,relro,-z,now $(LDFLAGS)
 
 # --as-needed leaves each program with only the libraries that it calls.
-LIBS := -lyaml -lpsl -ljansson -lbpf -lseccomp -lcap -levent_core -luring -lssl -lcrypto \
+LIBS := -lyaml -lpsl -lmd -ljansson -lbpf -lseccomp -lcap -levent_core -luring -lssl -lcrypto \
 	-lnghttp2 -lcares -lldns -lresolv -lpcre2-8 -lz -pthread
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(addsuffix /*.c,$(1))))
@@ -47,6 +47,11 @@ $(BUILD)/bin/osbpf: $(call objects,tools)
 $(LIBEXEC)/osbpf-controller: $(call objects,controller)
 $(LIBEXEC)/osbpf-proxy: $(call objects,controller/proxy)
 $(LIBEXEC)/osbpf-monitor: $(call objects,loader/monitor)
+
+# The command and the monitor start once for every `run`, and mapping a library takes longer than
+# all else that they do with it.
+START_UP_LIBS := -l:libyaml.a -l:libmd.a -l:libpcre2-8.a -l:libjansson.a
+$(BUILD)/bin/osbpf $(LIBEXEC)/osbpf-monitor: private LIBS := $(START_UP_LIBS) $(LIBS)
 
 $(PROGRAMS): $(BUILD)/libosbpf.a
 	@mkdir -p $(@D)
