@@ -22,8 +22,7 @@ struct route {
 	struct destination destination;
 	const char *base_path; /* Stands in for "/v1". */
 	const char *secret;    /* NULL for a back end that needs none. */
-	const char *header;
-	const char *scheme; /* What precedes the secret in the header. */
+	const char *header;    /* Carries the secret; NULL leaves that to the style of the call. */
 };
 
 struct keyring {
