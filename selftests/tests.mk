@@ -38,3 +38,14 @@ unit-%: $(BUILD)/selftests/test_%
 	$<
 
 -include $(UNIT_OBJECTS:.o=.d) $(UNIT_SOURCES:%.c=$(SANITIZED)/%.d)
+
+PROBE_OBJECTS := $(call objects,selftests/probe)
+
+$(BUILD)/selftests/bin/probe: $(PROBE_OBJECTS)
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -luring -pthread
+
+.PHONY: e2e-programs
+e2e-programs: all $(BUILD)/selftests/bin/probe
+
+-include $(PROBE_OBJECTS:.o=.d)
