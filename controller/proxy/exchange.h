@@ -5,8 +5,8 @@
  *     client codec <-> filter <-> ... <-> filter <-> upstream codec
  *
  * Each direction carries a head, any amount of data, then an end with optional trailers. After a
- * 101 response the data of both directions are the bytes of the new protocol, and an end is a
- * half-close. Data is always accepted; the core stops reading from a side while the other is
+ * 101 response, which comes after the request's end, both directions carry data again: the bytes
+ * of the new protocol, whose end is a half-close. Data is always accepted; the core stops reading from a side while the other is
  * congested. Nothing is freed inside a call, so a filter may go on using its state after it has
  * refused or aborted; whatever it passes on after that is dropped.
  *
@@ -14,12 +14,14 @@
  */
 #pragma once
 
+#include "controller/audit/event.h"
 #include "controller/proxy/head.h"
 #include "controller/proxy/memory.h"
 
+struct decision;
 struct exchange;
 struct filter;
-struct request_verdict;
+struct policy_request;
 struct session;
 
 enum direction {
@@ -101,8 +103,18 @@ void *exchange_allocate(struct exchange *exchange, size_t size);
 /* The client's connection: sandbox, process, host and port, and the policy's match. */
 struct session *exchange_session(const struct exchange *exchange);
 struct head *exchange_request(struct exchange *exchange);
-/* What the evaluator said of the request's head. */
-const struct request_verdict *exchange_verdict(const struct exchange *exchange);
+/* The request as the client sent it, whatever filters have done since; and the verdict on it. */
+const struct policy_request *exchange_policy_request(const struct exchange *exchange);
+const struct decision *exchange_decision(const struct exchange *exchange);
+
+/* An event about the request as the client sent it, for proxy_log(). */
+struct audit_event exchange_event(const struct exchange *exchange, enum audit_kind kind,
+				  enum audit_verdict verdict);
+/*
+ * The core logs an allowed request as its head leaves the last filter. This adds what the body
+ * asked for, such as "tools/call search". The text is copied.
+ */
+void exchange_set_summary(struct exchange *exchange, const char *summary);
 
 /*
  * Sends the request elsewhere, and sets its authority to match. The operator chose this place, so
@@ -115,6 +127,7 @@ struct refusal {
 	const char *error;   /* If NULL, "policy_denied", with all the keys of that body. */
 	const char *detail;  /* For the client and the log. Never a secret. */
 	const char *rule;    /* The rule that refused, or NULL. */
+	uint8_t flags;	     /* AUDIT_FLAG_NO_RULE, AUDIT_FLAG_SUSPICIOUS */
 };
 
 /*
