@@ -1,7 +1,8 @@
-# Unit tests. Included by the Makefile.
+# Tests, linters and benchmarks; docs/testing.md describes them. Included by the Makefile.
 
 SANITIZED := $(BUILD)/sanitized
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+UNIT_SECONDS_MAX := 300
 UNIT_SOURCES := $(wildcard selftests/unit/test_*.c)
 UNIT_TESTS := $(UNIT_SOURCES:selftests/unit/%.c=$(BUILD)/selftests/%)
 UNIT_HELPERS := $(filter-out $(UNIT_SOURCES),$(wildcard selftests/unit/*.c))
@@ -35,7 +36,7 @@ $(UNIT_TESTS): $(BUILD)/selftests/%: $(SANITIZED)/selftests/unit/%.o $(SANITIZED
 unit: $(UNIT_SOURCES:selftests/unit/test_%.c=unit-%)
 
 unit-%: $(BUILD)/selftests/test_%
-	$<
+	@timeout $(UNIT_SECONDS_MAX) $< 2>&1
 
 -include $(UNIT_OBJECTS:.o=.d) $(UNIT_SOURCES:%.c=$(SANITIZED)/%.d)
 
@@ -49,3 +50,27 @@ $(BUILD)/selftests/bin/probe: $(PROBE_OBJECTS)
 e2e-programs: all $(BUILD)/selftests/bin/probe
 
 -include $(PROBE_OBJECTS:.o=.d)
+
+.PHONY: test
+test:
+	selftests/as-root selftests/run-suites --no-lint
+
+# `make lint FILES="common/text.c scripts/demo"` checks only those files.
+scripts_for = $(shell grep -rlIE '^.!.*$(1)$$' .ci scripts selftests --exclude='*.py')
+FILES = $(C_FILES) $(shell find selftests -name '*.py') $(PYTHON_SCRIPTS) $(SHELL_SCRIPTS)
+PYTHON_SCRIPTS = $(call scripts_for,python3)
+SHELL_SCRIPTS = $(call scripts_for,sh)
+lint_with = $(if $(filter $(2),$(FILES)),$(1) $(filter $(2),$(FILES)))
+
+.PHONY: lint lint-style
+lint: $(SKELETONS)
+	@$(MAKE) --no-print-directory lint-style $(addsuffix .tidy,$(filter %.c,$(FILES)))
+
+lint-style:
+	@$(call lint_with,$(CLANG_FORMAT) --dry-run --Werror,%.c %.h)
+	@$(call lint_with,/usr/bin/python3 -m flake8,%.py $(PYTHON_SCRIPTS))
+	@$(call lint_with,shellcheck,$(SHELL_SCRIPTS))
+
+%.c.tidy: %.c
+	@$(CLANG_TIDY) --quiet $< -- -fno-caret-diagnostics \
+		$(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(HOST_FLAGS))
