@@ -41,7 +41,7 @@ PROGRAM_OBJECTS := $(call objects,tools controller controller/proxy loader/monit
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-all: $(PROGRAMS) $(BUILD)/libosbpf.a
+all: $(PROGRAMS) $(PROGRAM_OBJECTS) $(BUILD)/libosbpf.a
 
 $(BUILD)/bin/osbpf: $(call objects,tools)
 $(LIBEXEC)/osbpf-controller: $(call objects,controller)

@@ -11,6 +11,9 @@ struct controller {
 	const char *state_dir; /* absolute, without symlinks; mode 0711 */
 	int state_fd;
 	struct kernel *kernel;
+	struct proxy_link *proxy;
+	/* Makes the end of the event loop remove the pins and the socket too. */
+	bool shutting_down;
 };
 
 extern struct controller controller;

@@ -7,9 +7,11 @@
 
 #include "controller/request.h"
 
+#include <time.h>
 #include <uthash.h>
 
 #define SANDBOX_NAME_MAX 63
+#define SANDBOX_NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 
 enum member_kind {
 	MEMBER_RUN,		/* made by osbpf for one command */
@@ -23,12 +25,14 @@ struct member {
 	enum member_kind kind;
 	char *path; /* absolute, on the cgroup2 mount */
 	uint64_t cgroup_id;
-	/* Whatever the adder wants back after a restart; `status` shows it. */
+	/*
+	 * Whatever the adder wants back after a restart; `status` shows it. "by_root" keeps the
+	 * sandbox's owner from changing the policy over these processes.
+	 */
 	json_t *details;
 	struct member *prev, *next;
-	/* Private to member.c. */
-	int watch;
-	UT_hash_handle by_cgroup, by_watch;
+	time_t added; /* CLOCK_MONOTONIC */
+	UT_hash_handle by_cgroup, by_path;
 };
 
 struct sandbox {
@@ -45,9 +49,14 @@ struct sandbox {
 	 * "providers" [name], and keys of other modules. Change it only through sandbox_update().
 	 */
 	json_t *settings;
-	json_t *sources; /* private: the policy files */
+	json_t *sources; /* see sandbox_source() */
+	/*
+	 * Why the stored policy could not be restored, or NULL. The kernel keeps what it had, the
+	 * proxy refuses everything, `image` is a stand-in, and nothing may join until a reload.
+	 */
+	char *fault;
 	struct member *members;
-	UT_hash_handle by_id, by_name;
+	UT_hash_handle by_id;
 };
 
 struct sandbox *sandbox_by_id(uint32_t id);
@@ -61,6 +70,9 @@ struct sandbox *sandbox_next(const struct sandbox *sandbox);
  * USER/NAME, or a bare name that only one user has.
  */
 int sandbox_find(struct request *request, struct sandbox **ret_sandbox);
+
+/* Refuses a caller who may see the sandbox but not change what it enforces. */
+int sandbox_check_changeable(struct request *request, const struct sandbox *sandbox);
 
 enum sandbox_lifetime {
 	SANDBOX_LASTING,   /* creates, or swaps the policy of one that exists */
@@ -84,8 +96,11 @@ int sandbox_update(struct request *request, struct sandbox *sandbox, json_t *set
  */
 int sandbox_adopt_view(struct request *request, struct sandbox *sandbox, int root_fd);
 
-/* The sandbox must have no process inside. Drops its members too. */
-void sandbox_remove(struct sandbox *sandbox);
+/* Drops its members too; -EBUSY if a process is still in a cgroup that osbpf made for it. */
+int sandbox_remove(struct sandbox *sandbox);
+
+/* Whether a process is inside, or about to be. When that cannot be told, there is. */
+bool sandbox_is_occupied(const struct sandbox *sandbox);
 
 /*
  * Records a cgroup, BEFORE its programs are attached, so that a crash never strands one. Borrows
@@ -97,11 +112,20 @@ int member_add(struct sandbox *sandbox, enum member_kind kind, const char *path,
 
 /*
  * Lifts enforcement from the cgroup, removes it if osbpf made it, and forgets it. A transient
- * sandbox goes with its last member. A cgroup that osbpf made must be empty.
+ * sandbox goes with its last member. -EBUSY if osbpf made it and it is not empty.
  */
-void member_remove(struct member *member);
+int member_remove(struct member *member);
 
 struct member *member_by_cgroup(uint64_t cgroup_id);
 
 /* The member at or above a cgroup path, or NULL. */
 struct member *member_containing(const char *path);
+
+/* "run", "pid" or "cgroup". */
+const char *member_kind_name(enum member_kind kind);
+
+/* A new element of a sandbox's sources: {"name", "base64", "kind"}. Files need not be UTF-8. */
+json_t *sandbox_source(const char *kind, const char *name, const char *text, size_t size);
+
+/* As sandbox_update(), with one more source (borrowed) after the sandbox's own. */
+int sandbox_add_source(struct request *request, struct sandbox *sandbox, json_t *source);

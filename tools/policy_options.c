@@ -94,9 +94,22 @@ static void add_binary(const struct argp_state *state, json_t *settings, const c
 								    separator + 1);
 }
 
+/* What a new sandbox takes from its surroundings. Under sudo, $HOME may be root's. */
+static void add_defaults(json_t *body)
+{
+	AUTO(free) char *workdir = getcwd(NULL, 0);
+
+	json_object_set_new(body, "default_workdir", json_string(workdir));
+	if (!json_object_get(body, "sudo_uid"))
+		json_object_set_new(body, "default_home", json_string(getenv("HOME")));
+}
+
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
 	switch (key) {
+	case ARGP_KEY_INIT:
+		add_defaults(((struct message *)state->input)->body);
+		return 0;
 	case OPTION_WORKDIR:
 		set_real_path(state, settings_of(state->input), "workdir", argument);
 		return 0;

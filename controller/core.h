@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What the files behind sandbox.h share with each other and with main.c. */
+#pragma once
+
+#include "controller/sandbox.h"
+#include "policy-compiler/compile.h"
+
+/* A sandbox's policy at one revision, before it is enforced. Owns its references. */
+struct draft {
+	json_t *settings;
+	json_t *sources;
+	struct image *image;
+	bool uses_lsm;
+};
+
+/* sandbox_compile.c */
+
+void draft_clear(struct draft *draft);
+#define draft_clear_at_scope_end draft_clear
+
+/* Sets `uses_lsm` from the "backend" setting and what the kernel can do. */
+int draft_choose_backend(struct draft *draft, struct failure *failure);
+
+/* Whose rights, and which root (-1: the controller's), paths are resolved with. */
+struct viewpoint {
+	const struct account *account;
+	int root_fd;
+};
+
+/* Fills in the image, and drops inherited sources that it does not use. */
+int draft_compile(struct draft *draft, uid_t owner, struct viewpoint viewpoint,
+		  struct diagnostics *diagnostics, struct failure *failure);
+
+/* The same for a caller, who gets the diagnostics. A `root_fd` of -1 is the caller's root. */
+int draft_compile_for(struct request *request, struct draft *draft, uid_t owner, int root_fd);
+
+/* sandbox.c */
+
+struct sandbox *sandbox_by_name(uid_t owner, const char *name);
+
+/* Splits [USER/]NAME and checks both parts. With no user, the owner is the caller's. */
+int sandbox_parse_name(struct request *request, const char *text, uid_t *ret_owner,
+		       const char **ret_name);
+
+/* An empty name is replaced by one that is free. */
+int sandbox_create(uid_t owner, const char *name, bool transient, const struct draft *draft,
+		   struct failure *failure, struct sandbox **ret_sandbox);
+
+/* Stores and enforces the draft as the next revision. */
+int sandbox_swap(struct sandbox *sandbox, const struct draft *draft, struct failure *failure);
+
+/* Gives the sandbox's image to the proxy and the kernel. */
+int sandbox_enforce(struct sandbox *sandbox, struct failure *failure);
+
+/* Puts a stored sandbox in the table, as the kernel has it. It is freed if that fails. */
+int sandbox_adopt(struct sandbox *sandbox, struct failure *failure);
+
+/* Frees the memory alone. */
+void sandbox_free(struct sandbox *sandbox);
+DEFINE_AUTO(struct sandbox *, sandbox_free)
+
+/* Forgets every sandbox, leaving it stored and enforced. */
+void sandboxes_release(void);
+
+/* view.c */
+
+/*
+ * Opens the root under which the sandbox's paths are resolved: that of its attached processes,
+ * if it has taken on their view. -ENOENT means the caller's.
+ */
+int view_open_root(const struct sandbox *sandbox);
+
+/* member.c */
+
+/* Tracks a member that is stored already. */
+int member_track(struct sandbox *sandbox, enum member_kind kind, const char *path,
+		 uint64_t cgroup_id, json_t *details, struct member **ret_member);
+void member_untrack(struct member *member);
+
+/* As member_remove(), but the sandbox always stays. */
+int member_release(struct member *member);
+
+bool member_is_occupied(const struct member *member);
+
+/* Removes the members that have ended. Returns false if the sandbox went with them. */
+bool members_reap(struct sandbox *sandbox);
+void members_reap_all(void);
+
+/* adopt.c */
+
+/* Brings back every stored sandbox and member. */
+int sandboxes_adopt(struct failure *failure);
