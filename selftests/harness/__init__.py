@@ -8,6 +8,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD = CHECKOUT / "build"
 EXAMPLES = CHECKOUT / "examples"
+CLIENTS = CHECKOUT / "selftests/e2e/clients"
 SHARED = Path(os.environ.get("OSBPF_SHARED", CHECKOUT.parent / "shared"))
 
 GUESTS = ("6.1", "6.12", "6.12-nobpf")

@@ -31,7 +31,7 @@ class Reply(NamedTuple):
 
 
 def _encode(operation):
-    return "\t".join(map(str, operation)) + "\n"
+    return "\t".join(map(str, operation))
 
 
 def _decode(line):
@@ -46,11 +46,7 @@ class Prober:
         self("getpid")
 
     def __call__(self, *operation):
-        self.process.stdin.write(_encode(operation))
-        self.process.stdin.flush()
-        line = self.process.stdout.readline()
-        assert line, f"the probe ended: {self.process.stderr.read()}"
-        return _decode(line)
+        return _decode(process.ask(self.process, _encode(operation)))
 
     def close(self):
         self.process.communicate()
@@ -70,7 +66,8 @@ class Clients:
 
     def probes(self, operations, program=PROBE, **options):
         """Does the operations in order, in one process."""
-        result = self.run(program, input="".join(map(_encode, operations)), **options)
+        lines = "".join(_encode(operation) + "\n" for operation in operations)
+        result = self.run(program, input=lines, **options)
         outcomes = list(map(_decode, result.check().splitlines()))
         assert len(outcomes) == len(operations), result
         return outcomes

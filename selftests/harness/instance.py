@@ -70,10 +70,7 @@ class Instance:
         return process.popen(OSBPF, *arguments, env={**self.env, **(env or {})}, **options)
 
     def start(self):
-        """Starts the controller, as root's first `load` does."""
-        self("load", policy_file(policy()), "--name", "first", "--workdir", "/mnt", user=ROOT,
-             cgroup=self.cgroup, env=self._controller_env).check()
-        self("unload", "first", user=ROOT).check()
+        self("start", user=ROOT, cgroup=self.cgroup, env=self._controller_env).check()
         return self
 
     def sandbox(self, *sources, name=None, args=(), user=ALICE, backend=None, **fields):

@@ -74,6 +74,15 @@ def popen(*command, **options):
     return _started[-1]
 
 
+def ask(process, line):
+    """Sends a line to a started command, and returns the line that it answers with."""
+    process.stdin.write(line + "\n")
+    process.stdin.flush()
+    answer = process.stdout.readline()
+    assert answer, f"{process.args} ended: {process.stderr.read()}"
+    return answer.strip()
+
+
 def kill_started():
     while _started:
         process = _started.pop()

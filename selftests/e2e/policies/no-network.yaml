@@ -1,0 +1,2 @@
+version: 1
+filesystem_policy: { include_workdir: true }
