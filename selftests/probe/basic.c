@@ -138,21 +138,30 @@ PROBE(kill, 2)
 	return kill(probe_number(args[0]), probe_number(args[1]));
 }
 
-/* exec PATH ARGUMENT...: the value is the child's exit status; its output goes to stderr. */
-PROBE(exec, 1)
+long probe_spawn(char **argv, bool quiet)
 {
 	posix_spawn_file_actions_t actions;
 	int status, err;
 	pid_t child;
 
 	posix_spawn_file_actions_init(&actions);
+	if (quiet) {
+		posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+		posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+	}
 	posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-	err = posix_spawn(&child, args[0], &actions, NULL, args, environ);
+	err = posix_spawn(&child, argv[0], &actions, NULL, argv, environ);
 	posix_spawn_file_actions_destroy(&actions);
 	errno = err;
 	if (err || waitpid(child, &status, 0) < 0)
 		return -1;
 	return WIFEXITED(status) ? WEXITSTATUS(status) : SIGNAL_STATUS_BASE + WTERMSIG(status);
+}
+
+/* exec PATH ARGUMENT...: the value is the child's exit status. */
+PROBE(exec, 1)
+{
+	return probe_spawn(args, false);
 }
 
 int probe_address(const char *host, const char *port, struct sockaddr_storage *ret_address)

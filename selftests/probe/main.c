@@ -37,16 +37,25 @@ int probe_number(const char *text)
 	return (int)number;
 }
 
-/* Prints "ERRNO VALUE". */
-static void perform(int word_count, char **words)
+const struct probe_operation *probe_find(char **words)
 {
 	const struct probe_operation *operation = find_operation(words[0]);
-	long value;
 
 	if (!operation)
 		errx(EXIT_USAGE, "unknown operation %s", words[0]);
-	if (word_count <= operation->argument_count)
-		errx(EXIT_USAGE, "%s takes %d arguments", words[0], operation->argument_count);
+	for (int i = 1; i <= operation->argument_count; i++)
+		if (!words[i])
+			errx(EXIT_USAGE, "%s takes %d arguments", words[0],
+			     operation->argument_count);
+	return operation;
+}
+
+/* Prints "ERRNO VALUE". */
+static void perform(char **words)
+{
+	const struct probe_operation *operation = probe_find(words);
+	long value;
+
 	errno = 0;
 	value = operation->perform(words + 1);
 	if (value < 0 && !errno)
@@ -64,7 +73,7 @@ static void perform_line(char *line)
 	do
 		words[count++] = strsep(&line, "\t");
 	while (line && count < WORDS_MAX);
-	perform(count, words);
+	perform(words);
 }
 
 int main(int argc, char **argv)
@@ -74,7 +83,7 @@ int main(int argc, char **argv)
 
 	signal(SIGPIPE, SIG_IGN);
 	if (argc > 1)
-		perform(argc - 1, argv + 1);
+		perform(argv + 1);
 	else
 		while (getline(&line, &capacity, stdin) > 0)
 			perform_line(line);

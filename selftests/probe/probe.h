@@ -32,6 +32,12 @@ void probe_register(struct probe_operation *operation);
 	}                                                                                          \
 	static long perform_##operation_name(UNUSED char **args)
 
+/* The operation that words[0] names. Exits unless it exists and has its arguments. */
+const struct probe_operation *probe_find(char **words);
+
+/* Runs a program and returns its exit status. Its output goes to stderr, or nowhere if quiet. */
+long probe_spawn(char **argv, bool quiet);
+
 /* Decimal, 0x hexadecimal or 0 octal. */
 int probe_number(const char *text);
 
