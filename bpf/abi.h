@@ -16,7 +16,7 @@
 #define OSBPF_CGROUP_FILTER_SIZE 4096
 #define OSBPF_LABEL_SIZE 64 /* a sandbox's or rule's name, cut to fit */
 #define OSBPF_HOST_SIZE 256
-#define OSBPF_CHAIN_SIZE 3584
+#define OSBPF_CHAIN_SIZE 3328
 #define OSBPF_COMPONENT_SIZE 256
 #define OSBPF_EVENT_TARGET_MAX 4096
 
@@ -34,9 +34,11 @@ struct osbpf_endpoint {
 struct osbpf_instance {
 	/* Bit N: some bound cgroup lies N levels below the root. */
 	__u64 cgroup_levels;
-	__u32 abi_version;
-	__u32 pid_level; /* depth of the controller's PID namespace */
+
+	__u32 pid_level;   /* depth of the controller's PID namespace */
+	__u32 mount_level; /* depth of the cgroup at the top of the controller's mount */
 	__u32 last_sandbox;
+	__u32 last_serial;
 	__u32 last_generation;
 	/* How many bound cgroups have each id modulo the size; spares outsiders a look-up. */
 	__u16 cgroup_filter[OSBPF_CGROUP_FILTER_SIZE];
@@ -71,6 +73,7 @@ enum osbpf_binding_flag {
 	OSBPF_BINDING_ATTACHED = 1 << 1, /* by `attach`, not `run` */
 	OSBPF_BINDING_AUDIT = 1 << 2,	 /* log what would be refused, and allow it */
 	OSBPF_BINDING_DECRYPT = 1 << 3,	 /* attached processes trust the CA */
+	OSBPF_BINDING_LOSSY = 1 << 4,	 /* set by the kernel: some process here lost its chain */
 };
 
 /* Puts a cgroup, and all below it, in a sandbox. The value of osbpf_cgroups. */

@@ -44,8 +44,10 @@ static __always_inline void event_write_text(struct bpf_dynptr *record, __u32 of
 					     const char *text, __u64 length, const __u64 bound)
 {
 	barrier_var(length);
-	if (text && length > 0 && length <= bound)
-		bpf_dynptr_write(record, offset, (void *)text, length, 0);
+	if (!text || length > bound)
+		return;
+	barrier_var(length);
+	bpf_dynptr_write(record, offset, (void *)text, length, 0);
 }
 
 /*

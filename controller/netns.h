@@ -17,5 +17,8 @@ void netns_stop(void);
 /* Serves a namespace (a borrowed /proc/PID/ns/net) until no sandboxed process is left in it. */
 int netns_serve(int netns_fd, struct failure *failure);
 
+/* The same for a process, unless it has ended. Fits cgroup_for_each_process(). */
+int netns_serve_process(pid_t pid, void *failure);
+
 /* Looks soon for namespaces to serve. Call it on an OSBPF_REASON_NO_PROXY event. */
 void netns_rescan(void);

@@ -6,11 +6,12 @@
  */
 #pragma once
 
-#include "bpf/abi.h"
+#include "bpf/abi_net.h"
 #include "common/failure.h"
 
 struct image;
 struct kernel;
+struct lsm;
 
 /* Mounts a bpffs on `pin_dir` unless one is there, then adopts what it holds or loads afresh. */
 int kernel_open(const char *pin_dir, struct failure *failure, struct kernel **ret_kernel);
@@ -22,6 +23,10 @@ void kernel_close(struct kernel *kernel);
 void kernel_destroy(struct kernel *kernel);
 
 const char *kernel_pin_dir(const struct kernel *kernel);
+
+/* The BPF-LSM back end; NULL where this host has none, and then the second says why. */
+struct lsm *kernel_lsm(const struct kernel *kernel);
+const char *kernel_lsm_absence(const struct kernel *kernel);
 
 /* A new sandbox, which is denied everything until kernel_publish(). Ids are not used twice. */
 int kernel_sandbox_add(struct kernel *kernel, const char *name, struct failure *failure,
@@ -64,10 +69,23 @@ int kernel_bind(struct kernel *kernel, const char *path, const struct osbpf_bind
  */
 void kernel_unbind(struct kernel *kernel, uint64_t cgroup_id, const char *path);
 
+/* False also for a cgroup whose binding a crash cut short; kernel_unbind() clears that up. */
+bool kernel_is_bound(const struct kernel *kernel, uint64_t cgroup_id);
+
+/* Gives a process that is older than its binding an identity. */
+int kernel_seed_process(struct kernel *kernel, pid_t pid, const struct osbpf_process *process);
+
+/*
+ * Lets a socket that is older than its cgroup's binding carry traffic, as one made since would. A
+ * TCP connection that it has goes on unjudged.
+ */
+int kernel_keep_socket(struct kernel *kernel, uint64_t cgroup_id, int socket_fd, pid_t pid,
+		       uint64_t start_ticks);
+
 /* Drops every packet of the sandbox and refuses its connections, or stops doing so. */
 void kernel_quarantine(struct kernel *kernel, uint32_t id, bool quarantined);
 
-#define KERNEL_NAME_TARGETS_MAX 4
+#define KERNEL_NAME_TARGETS_MAX OSBPF_NAME_TARGETS_MAX
 
 /*
  * The synthetic IPv4 address of `name` (lower case, no final dot), which the kernel knows by the

@@ -1,0 +1,192 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * Judges packets. A look-up at connect time can race with rebinding, a socket can listen with no
+ * hook, and one may be older than the confinement; so packets are what finally decides who talks
+ * to whom on loopback.
+ */
+#pragma once
+
+#include "bpf/net_maps.h"
+
+#include <linux/if_ether.h>
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+#include <linux/tcp.h>
+#include <linux/udp.h>
+
+#define LOOPBACK_IFINDEX 1
+
+struct packet {
+	struct osbpf_endpoint from, to;
+	__u32 protocol;
+	__u32 transport; /* offset of that header */
+	bool syn, rst;
+};
+
+/* Refuses options and extension headers: a source route would take the packet anywhere. */
+static __always_inline bool packet_read_network(struct __sk_buff *skb, struct packet *packet)
+{
+	union {
+		struct iphdr v4;
+		struct ipv6hdr v6;
+	} ip;
+
+	if (skb->protocol == bpf_htons(ETH_P_IP)) {
+		if (bpf_skb_load_bytes(skb, 0, &ip.v4, sizeof(ip.v4)) ||
+		    ip.v4.ihl != sizeof(ip.v4) / sizeof(__u32))
+			return false;
+		packet->from.address = address_from_ipv4(ip.v4.saddr);
+		packet->to.address = address_from_ipv4(ip.v4.daddr);
+		packet->protocol = ip.v4.protocol;
+		packet->transport = sizeof(ip.v4);
+	} else {
+		if (bpf_skb_load_bytes(skb, 0, &ip.v6, sizeof(ip.v6)))
+			return false;
+		__builtin_memcpy(&packet->from.address, &ip.v6.saddr, sizeof(ip.v6.saddr));
+		__builtin_memcpy(&packet->to.address, &ip.v6.daddr, sizeof(ip.v6.daddr));
+		packet->protocol = ip.v6.nexthdr;
+		packet->transport = sizeof(ip.v6);
+	}
+	return packet->protocol == IPPROTO_TCP || packet->protocol == IPPROTO_UDP;
+}
+
+/* Both protocols start with the two ports. */
+static __always_inline bool packet_read_transport(struct __sk_buff *skb, struct packet *packet)
+{
+	__u32 size =
+		packet->protocol == IPPROTO_TCP ? sizeof(struct tcphdr) : sizeof(struct udphdr);
+	struct tcphdr header = {};
+
+	if (bpf_skb_load_bytes(skb, packet->transport, &header, size))
+		return false;
+	packet->from.port = bpf_ntohs(header.source);
+	packet->to.port = bpf_ntohs(header.dest);
+	packet->syn = header.syn;
+	packet->rst = header.rst;
+	return true;
+}
+
+/* A sandbox that is gone had no process left; what its sockets still send, they had been given. */
+static __always_inline bool socket_is_cut(struct __sk_buff *skb, const struct osbpf_socket *stamp)
+{
+	const struct osbpf_sandbox *sandbox = sandbox_by_id(stamp->sandbox);
+	const struct osbpf_direct *direct;
+	__u64 cookie;
+
+	if (sandbox && sandbox->quarantined)
+		return true;
+	if (stamp->use != OSBPF_SOCKET_DIRECT)
+		return false;
+	cookie = bpf_get_socket_cookie(skb);
+	direct = bpf_map_lookup_elem(&osbpf_direct, &cookie);
+	return direct && direct->revoked;
+}
+
+static __always_inline bool port_is_open(const struct osbpf_socket *stamp, __u32 port)
+{
+	const struct osbpf_sandbox *sandbox = sandbox_by_id(stamp->sandbox);
+	struct osbpf_grant_key key = { .host = OSBPF_HOST_LISTEN, .port = port };
+
+	if (!sandbox)
+		return false;
+	key.generation = sandbox_generation(sandbox);
+	return bpf_map_lookup_elem(&osbpf_grants, &key);
+}
+
+static __always_inline void query_record(struct __sk_buff *skb, const struct packet *packet,
+					 const struct osbpf_socket *stamp)
+{
+	struct osbpf_flow_key key = { .netns = stamp->netns, .client_port = packet->from.port };
+	struct osbpf_origin origin = {};
+	__be16 id;
+
+	if (bpf_skb_load_bytes(skb, packet->transport + sizeof(struct udphdr), &id, sizeof(id)))
+		return;
+	key.sequence = bpf_ntohs(id);
+	origin_fill(&origin, stamp);
+	bpf_map_update_elem(&osbpf_queries, &key, &origin, BPF_ANY);
+}
+
+/* For a datagram, or a packet of a TCP socket that is listening or connecting. */
+static __always_inline bool peer_is_allowed(struct __sk_buff *skb, const struct packet *packet,
+					    const struct osbpf_socket *stamp, __u32 state,
+					    const bool outbound)
+{
+	bool tcp = packet->protocol == IPPROTO_TCP;
+	enum owner owner;
+
+	if (tcp && (state == BPF_TCP_LISTEN ? outbound : stamp->use == OSBPF_SOCKET_DIRECT))
+		return true;
+	if (skb->ifindex != LOOPBACK_IFINDEX)
+		return false;
+	if (tcp && state == BPF_TCP_LISTEN && port_is_open(stamp, packet->to.port))
+		return true;
+
+	owner = owner_of_receiver(skb, stamp->sandbox, tcp, outbound ? &packet->from : &packet->to,
+				  outbound ? &packet->to : &packet->from);
+	if (tcp && state != BPF_TCP_LISTEN && stamp->use == OSBPF_SOCKET_PROXIED)
+		return owner == OWNER_PROXY;
+	if (!tcp && owner == OWNER_PROXY && stamp->rewritten_port) {
+		if (outbound)
+			query_record(skb, packet, stamp);
+		return true;
+	}
+	return owner == OWNER_SANDBOX;
+}
+
+static __always_inline bool packet_refusal_waived(const struct packet *packet,
+						  const struct osbpf_socket *stamp,
+						  const bool outbound)
+{
+	bool tcp = packet->protocol == IPPROTO_TCP;
+	struct net_report report = { .protocol = packet->protocol, .peer = packet->to };
+
+	/* An audited connection or datagram has been logged already, when it was dialled. */
+	if (attachment_get()->flags & OSBPF_BINDING_AUDIT && (outbound || !packet->syn))
+		return true;
+	if (outbound) {
+		report.operation = tcp ? NET_CONNECT : NET_SEND;
+	} else {
+		report.operation = tcp ? NET_ACCEPT : NET_RECEIVE;
+		report.peer.address = packet->from.address;
+	}
+	return net_refusal_waived(&report, stamp);
+}
+
+static __always_inline bool packet_is_allowed(struct __sk_buff *skb, const bool outbound)
+{
+	const struct osbpf_attachment *attachment = attachment_get();
+	bool audit = attachment->flags & OSBPF_BINDING_AUDIT;
+	const struct osbpf_socket *stamp;
+	struct bpf_sock *socket = skb->sk;
+	struct packet packet = {};
+	bool live, settled;
+	__u32 state;
+
+	if (!socket)
+		return false;
+	state = socket->state;
+	stamp = bpf_sk_storage_get(&osbpf_sockets, socket, NULL, 0);
+	if (stamp && stamp->serial != attachment->serial)
+		stamp = NULL;
+	live = stamp ? !socket_is_cut(skb, stamp) : audit;
+	if (!packet_read_network(skb, &packet))
+		return live && audit;
+
+	settled = packet.protocol == IPPROTO_TCP && state != BPF_TCP_LISTEN &&
+		  state != BPF_TCP_SYN_SENT;
+	if (live && (settled || !stamp))
+		return true;
+	if (!packet_read_transport(skb, &packet))
+		return false;
+	/* A reset carries no data, and tells the other end of a connection that is cut. */
+	if (packet.rst)
+		return true;
+	if (!live || !stamp)
+		return false;
+	if (peer_is_allowed(skb, &packet, stamp, state, outbound))
+		return true;
+	if (audit && !outbound && state != BPF_TCP_LISTEN)
+		return true;
+	return packet_refusal_waived(&packet, stamp, outbound);
+}
