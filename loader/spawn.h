@@ -1,17 +1,67 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * Starts workloads. Each gets a monitor: a root process that is pid 1 of the workload's PID
- * namespace, stays outside the sandbox's cgroup and outlives the controller.
+ * namespace, stays outside the sandbox's cgroup and outlives the controller. If it dies, the
+ * kernel kills the workload, so nothing runs on without the checks that the monitor makes.
+ *
+ * The controller sends it one message, the plan, with the descriptors below:
+ *   "sandbox", "cgroup_id", "cgroup"   the ids, and the path of the workload's cgroup
+ *   "landlock"       the kernel's Landlock ABI; 0 under BPF-LSM
+ *   "filter"         enum spawn_filter_flag
+ *   "caller"         the account whose rights open every path: {"uid", "gid", "groups"}
+ *   "workload"       the same, with "name", "shell" and "group_names" [{"gid", "name"}]
+ *   "environment"    variables that win over the caller's
+ *   "limits"         [soft, hard] for each resource limit in turn
+ *   "data"           the path of SPAWN_FD_DATA
+ *   "keeps_home"     whether the private home lasts
+ *   "follows_caller" whether to start in the caller's directory, if the policy grants it
+ *   "state"          the path of the state directory
+ *   "root_only"      the index of spawn_root_only_namespace(), if there is one
+ *   "joined"         indexes of the `tasks` files of the caller's v1 cgroups
+ *   "limited"        the same for v1 cgroups made for this workload: [{"tasks", "parent", "name"}]
+ * The monitor closes the link when the workload is gone, before it tells the caller.
  */
 #pragma once
 
 #include "common/failure.h"
-#include "loader/spawn_layout.h"
 
-struct image;
+#include <sys/types.h>
 
-/*
- * Whether Landlock and mounts can enforce the image's file rules. Refuses, naming the entry, one
- * that narrows a wider grant and is not a directory, and a `deny` entry that is absent.
- */
-int spawn_check_landlock(const struct image *image, struct failure *failure);
+/* The monitor's end of the link to the controller. */
+#define SPAWN_LINK_FD 3
+
+enum spawn_fd {
+	SPAWN_FD_SESSION, /* see spawn_session.h */
+	SPAWN_FD_IMAGE,
+	SPAWN_FD_CGROUP,
+	SPAWN_FD_STATE,
+	/* The directory, owned by the workload's user, for what lasts with the sandbox's name. */
+	SPAWN_FD_DATA,
+	/* The caller's. */
+	SPAWN_FD_ROOT,
+	SPAWN_FD_MOUNT_NS,
+	SPAWN_FD_NET_NS,
+	SPAWN_FD_UTS_NS,
+	/* Only under Landlock. */
+	SPAWN_FD_FILTER,
+	SPAWN_FD_SCRIPTS,
+	SPAWN_FD_INBOX,
+};
+
+struct spawned_monitor {
+	pid_t pid;
+	int pidfd;
+	int link;
+};
+
+/* Starts a monitor in the cgroup `cgroup_fd`. It waits for its plan, and ends if none comes. */
+int spawn_monitor(int cgroup_fd, struct spawned_monitor *ret_monitor, struct failure *failure);
+
+/* The first ABI with which Landlock judges connections to unix sockets by path. */
+#define LANDLOCK_ABI_UNIX_SOCKETS 9
+
+/* The kernel's Landlock ABI, or the reason why `run` cannot use it. */
+int spawn_landlock_abi(struct failure *failure);
+
+/* A borrowed user namespace that maps root's ids alone, for ID-mapped mounts; or -1. */
+int spawn_root_only_namespace(void);

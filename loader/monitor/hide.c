@@ -1,0 +1,255 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "loader/monitor/hide.h"
+
+#include "loader/monitor/monitor.h"
+
+#include <sys/sysmacros.h>
+
+#define WAY_MODE 0111
+#define MEMORY_DEVICES 1 /* the major number; these minors are mem, kmem and port */
+#define RAW_MEMORY_MINORS (1U << 1 | 1U << 2 | 1U << 4)
+
+int hide_cover(int fd)
+{
+	AUTO(close) int device = -1;
+
+	if (file_type(fd) == S_IFDIR)
+		return tree_new("tmpfs", (const char *[]){ "mode", "0", NULL }, MOUNT_ATTR_NOEXEC);
+	/* Opening a device on a nodev mount fails with EACCES. */
+	device = path_open(AT_FDCWD, "/dev/null");
+	return device < 0 ? device : tree_clone(device, MOUNT_ATTR_NODEV);
+}
+
+int hide_add_way(int cover, const char *path, bool is_directory)
+{
+	char way[PATH_MAX + 1];
+	int err = fchmodat(cover, ".", WAY_MODE, 0) ? -errno : 0;
+
+	for (const char *end = path; !err && *end;) {
+		end = strchrnul(end + 1, '/');
+		snprintf(way, sizeof(way), ".%.*s", (int)(end - path), path);
+		err = mount_point_make(cover, way, *end || is_directory, WAY_MODE);
+	}
+	return err;
+}
+
+int hide_attach(int cover, int fd)
+{
+	return cover < 0 ? cover : tree_restrict(cover, MOUNT_ATTR_RDONLY) ?: tree_attach(cover, fd);
+}
+
+static int hide(const char *path, int fd)
+{
+	AUTO(close) int cover = hide_cover(fd);
+	int err = hide_attach(cover, fd);
+
+	return err ? monitor_fail(err, "cannot hide %s: %m", path) : 0;
+}
+
+static int identify(int fd, struct statx *ret_status)
+{
+	return statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, ret_status) ? -errno : 0;
+}
+
+/* `base` takes the place of `prefix` in `path`. */
+static bool rebase(const char *path, const char *prefix, const char *base, char out[PATH_MAX])
+{
+	const char *rest = streq(prefix, "/") ? path : path + strlen(prefix);
+
+	return path_within(path, prefix) &&
+	       snprintf(out, PATH_MAX, "%s%s", streq(base, "/") && *rest ? "" : base, rest) <
+		       PATH_MAX;
+}
+
+static int hide_alias(const char *alias, const struct statx *denied)
+{
+	AUTO(close) int fd = path_open_as(&monitor.caller, AT_FDCWD, alias);
+	struct statx status;
+
+	if (fd < 0 || identify(fd, &status) || status.stx_ino != denied->stx_ino ||
+	    status.stx_dev_major != denied->stx_dev_major ||
+	    status.stx_dev_minor != denied->stx_dev_minor)
+		return 0;
+	/* The policy may grant something below it by that name; it then stays covered too. */
+	return hide(alias, fd);
+}
+
+int hide_aliases(const char *path, int fd)
+{
+	AUTO(mount_table_clear) struct mount_table mounts = {};
+	const struct mount_entry *own = NULL;
+	char within[PATH_MAX];
+	char alias[PATH_MAX];
+	struct statx denied;
+	int err = identify(fd, &denied) ?: mount_table_read(monitor.host_proc, &mounts);
+
+	for (size_t i = 0; !err && i < mounts.count; i++)
+		if (mounts.entries[i].id == denied.stx_mnt_id)
+			own = &mounts.entries[i];
+	if (!own || !rebase(path, own->point, own->root, within))
+		return monitor_fail(err ?: ENOENT, "cannot find the mount of %s: %m", path);
+	for (size_t i = 0; !err && i < mounts.count; i++) {
+		const struct mount_entry *other = &mounts.entries[i];
+
+		if (streq(other->device, own->device) &&
+		    rebase(within, other->root, other->point, alias) && !streq(alias, path) &&
+		    !policy_grants(alias, FILE_READ))
+			err = hide_alias(alias, &denied);
+	}
+	return err;
+}
+
+static bool workload_can_open(const struct stat *status)
+{
+	const struct account *user = &monitor.workload;
+	bool in_group = status->st_gid == user->gid;
+
+	for (size_t i = 0; i < user->group_count; i++)
+		in_group |= status->st_gid == user->groups[i];
+	return status->st_uid == user->uid || (status->st_mode & S_IRWXO) ||
+	       (in_group && (status->st_mode & S_IRWXG));
+}
+
+static bool is_raw_device(const char *path UNUSED, const struct stat *status)
+{
+	unsigned int number = minor(status->st_rdev);
+
+	return (S_ISBLK(status->st_mode) ||
+		(S_ISCHR(status->st_mode) && major(status->st_rdev) == MEMORY_DEVICES &&
+		 number < CHAR_BIT && RAW_MEMORY_MINORS >> number & 1)) &&
+	       workload_can_open(status);
+}
+
+typedef bool unwanted_fn(const char *path, const struct stat *status);
+
+struct search {
+	unwanted_fn *is_unwanted;
+	char path[PATH_MAX];
+};
+
+static int search_entry(struct search *search, int dir_fd, const char *name);
+
+static int search_directory(struct search *search, int dir_fd, const char *name)
+{
+	AUTO(closedir) DIR *directory = directory_open(dir_fd, name);
+	size_t length = strlen(search->path);
+	const struct dirent *entry;
+	int err = 0;
+
+	while (!err && directory && (entry = directory_next(directory))) {
+		if (entry->d_type == DT_LNK)
+			continue;
+		if (length + 1 + strlen(entry->d_name) >= PATH_MAX)
+			return monitor_fail(ENAMETOOLONG, "cannot search %s: %m", search->path);
+		stpcpy(stpcpy(search->path + length, "/"), entry->d_name);
+		err = search_entry(search, dirfd(directory), entry->d_name);
+	}
+	return err;
+}
+
+static int search_entry(struct search *search, int dir_fd, const char *name)
+{
+	AUTO(close) int fd = -1;
+	struct stat status;
+
+	if (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW))
+		return 0;
+	if (!search->is_unwanted(search->path, &status))
+		return S_ISDIR(status.st_mode) ? search_directory(search, dir_fd, name) : 0;
+	fd = path_open(dir_fd, name);
+	return fd < 0 ? 0 : hide(search->path, fd);
+}
+
+/* Covers each unwanted file at or below `top`. */
+static int hide_where(const char *top, unwanted_fn *is_unwanted)
+{
+	struct search search = { .is_unwanted = is_unwanted };
+
+	snprintf(search.path, sizeof(search.path), "%s", top);
+	return search_entry(&search, AT_FDCWD, top);
+}
+
+static bool is_private(const char *path, const struct stat *status)
+{
+	const struct image_file *deciding;
+
+	if ((status->st_mode & (S_ISDIR(status->st_mode) ? S_IXOTH : S_IROTH)) ||
+	    !workload_can_open(status))
+		return false;
+	FILE_RULES_FOREACH(rule)
+	{
+		if (rule->access != FILE_DENY && path_within(policy_text(rule->path), path))
+			return false;
+	}
+	deciding = evaluate_file_rule(monitor.image, path);
+	return deciding && (deciding->flags & FILE_WORLD_READABLE);
+}
+
+int hide_private_files(const char *top)
+{
+	return hide_where(top, is_private);
+}
+
+int hide_owners(int fd)
+{
+	struct mount_attr change = {
+		.attr_set = MOUNT_ATTR_IDMAP,
+		.userns_fd = (uint64_t)message_fd(&monitor.plan, plan_get("root_only")),
+	};
+	const struct stat of_root_group = { .st_mode = S_IRGRP };
+	AUTO(close) int tree = -1;
+
+	if (workload_can_open(&of_root_group))
+		return -EPERM;
+	tree = tree_clone(fd, MOUNT_ATTR_RDONLY);
+	if (tree >= 0 && mount_setattr(tree, "", AT_EMPTY_PATH, &change, sizeof(change)))
+		return -errno;
+	return MOVE_FD(tree);
+}
+
+static bool is_one_of(const char *type, const char *const *types)
+{
+	for (; *types; types++)
+		if (streq(type, *types))
+			return true;
+	return false;
+}
+
+static int tame_mount(const struct mount_entry *mount)
+{
+	static const char *const covered[] = { "proc", "bpf", "devpts", "mqueue", NULL };
+	static const char *const read_only[] = { "cgroup", "cgroup2", "sysfs", NULL };
+	bool covers = is_one_of(mount->type, covered);
+	AUTO(close) int fd = -1;
+	struct statx status;
+	int err;
+
+	if ((!covers && !is_one_of(mount->type, read_only)) || streq(mount->point, "/proc") ||
+	    streq(mount->point, "/dev/pts") ||
+	    !policy_grants(mount->point, covers ? FILE_READ : FILE_WRITE))
+		return 0;
+	fd = path_open_as(&monitor.caller, AT_FDCWD, mount->point);
+	if (fd < 0 || (identify(fd, &status) == 0 && status.stx_mnt_id != mount->id))
+		return 0;
+	if (covers)
+		return hide(mount->point, fd);
+	err = tree_restrict(fd, MOUNT_ATTR_RDONLY);
+	return err ? monitor_fail(err, "cannot make %s read-only: %m", mount->point) : 0;
+}
+
+int hide_kernel_interfaces(const struct mount_table *mounts)
+{
+	int err = policy_grants("/dev", FILE_READ) ? hide_where("/dev", is_raw_device) : 0;
+
+	FILE_RULES_FOREACH(rule)
+	{
+		const char *path = policy_text(rule->path);
+
+		if (!err && rule->origin == FILE_FROM_POLICY && rule->access != FILE_DENY &&
+		    after_prefix(path, "/dev/") && !(rule->flags & FILE_PRIVATE))
+			err = hide_where(path, is_raw_device);
+	}
+	for (size_t i = 0; !err && i < mounts->count; i++)
+		err = tame_mount(&mounts->entries[i]);
+	return err;
+}

@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "loader/monitor/workload.h"
+
+#include "common/file.h"
+#include "common/program.h"
+#include "loader/monitor/environment.h"
+#include "loader/monitor/exec_failure.h"
+#include "loader/monitor/landlock.h"
+#include "loader/monitor/monitor.h"
+#include "loader/monitor/streams.h"
+
+#include <grp.h>
+#include <linux/capability.h>
+#include <linux/filter.h>
+#include <linux/sched.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+/* What is executed. */
+static char program[PATH_MAX];
+
+/*
+ * The caller's shell would have run monitor.program. Its name may lie in a directory that a
+ * private one hides, and a command that the caller lacks may exist in a --mount.
+ */
+static int choose_program(char *const *environment, const char *directory)
+{
+	int err = 0;
+
+	account_enter(&monitor.workload);
+	if (!*monitor.program) {
+		err = program_find(monitor.arguments[0], environment_get(environment, "PATH"),
+				   directory, program);
+	} else {
+		bool hidden = access(monitor.program, F_OK) && errno == ENOENT;
+
+		snprintf(program, sizeof(program), "%s",
+			 hidden ? monitor.real_program : monitor.program);
+	}
+	account_leave();
+	return err;
+}
+
+static int join_limiting_cgroups(void)
+{
+	const json_t *cgroup;
+	size_t i;
+	int err = 0;
+
+	json_array_foreach(plan_get("limited"), i, cgroup)
+		err = err
+			      ?: fd_write_all(message_fd(&monitor.plan,
+							 json_object_get(cgroup, "tasks")),
+					      "0", 1);
+	return err;
+}
+
+/* The hard limits were raised to these before the cgroup took that right away. */
+static int apply_limits(bool only_raise)
+{
+	const json_t *pair;
+	size_t resource;
+
+	json_array_foreach(plan_get("limits"), resource, pair) {
+		struct rlimit limit = { (rlim_t)json_integer_value(json_array_get(pair, 0)),
+					(rlim_t)json_integer_value(json_array_get(pair, 1)) };
+		struct rlimit own;
+
+		if (getrlimit(resource, &own))
+			return -errno;
+		if (only_raise) {
+			/* Without the capability, the workload gets the lower of the two. */
+			if (limit.rlim_max > own.rlim_max)
+				setrlimit(resource,
+					  &(struct rlimit){ own.rlim_cur, limit.rlim_max });
+			continue;
+		}
+		limit.rlim_max = MIN(limit.rlim_max, own.rlim_max);
+		limit.rlim_cur = MIN(limit.rlim_cur, limit.rlim_max);
+		if (setrlimit(resource, &limit))
+			return -errno;
+	}
+	return 0;
+}
+
+static int become_user(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {};
+	const struct account *user = &monitor.workload;
+
+	/* With no_new_privs, no exec grants a capability that the process does not have. */
+	return setgroups(user->group_count, user->groups) ||
+			       setresgid(user->gid, user->gid, user->gid) ||
+			       setresuid(user->uid, user->uid, user->uid) ||
+			       syscall(SYS_capset, &header, none) ||
+			       prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+		       ? -errno
+		       : 0;
+}
+
+static int take_stdio(void)
+{
+	if (setpgid(0, 0) || (streams_terminal() >= 0 && tcsetpgrp(streams_terminal(), getpid())))
+		return -errno;
+	for (int fd = 0; fd < STDIO_COUNT; fd++)
+		if (dup2(monitor.launch.fds[fd], fd) < 0)
+			return -errno;
+	return close_range(STDIO_COUNT, ~0U, CLOSE_RANGE_CLOEXEC) ? -errno : 0;
+}
+
+static void reset_signals(void)
+{
+	json_int_t ignored = json_get_integer(monitor.launch.body, "ignored");
+	sigset_t none;
+
+	for (int number = 1; number <= SIGSYS; number++)
+		signal(number, ignored >> (number - 1) & 1 ? SIG_IGN : SIG_DFL);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static int install_filter(int startup)
+{
+	static struct sock_filter instructions[BPF_MAXINSNS];
+	ssize_t size = pread(plan_fd(SPAWN_FD_FILTER), instructions, sizeof(instructions), 0);
+	struct sock_fprog filter = { (unsigned short)((size_t)size / sizeof(*instructions)),
+				     instructions };
+	AUTO(json_decref) json_t *body = json_object();
+	AUTO(close) int listener = -1;
+
+	if (size < 0)
+		return -errno;
+	listener = (int)syscall(
+		SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+		SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &filter);
+	return listener < 0 ? -errno : channel_send(startup, body, &listener, 1);
+}
+
+static _Noreturn void give_up(int startup, const char *step, int err, int status)
+{
+	channel_send(startup, json_pack("{s:s*,s:i}", "step", step, "errno", -err), NULL, 0);
+	_exit(status);
+}
+
+static void require(int startup, const char *step, int err)
+{
+	if (err)
+		give_up(startup, step, err, RUN_EXIT_FAILED);
+}
+
+static _Noreturn void become_workload(int startup, int ruleset, char *const *environment)
+{
+	int err;
+
+	require(startup, "apply `resources`", join_limiting_cgroups());
+	require(startup, "pass on stdio", take_stdio());
+	require(startup, "drop privileges", become_user());
+	if (ruleset >= 0) {
+		require(startup, "enforce the Landlock rules", landlock_enforce(ruleset));
+		require(startup, "install the seccomp filter", install_filter(startup));
+	}
+	require(startup, "apply the caller's resource limits", apply_limits(false));
+	umask((mode_t)json_get_integer(monitor.launch.body, "umask") & ACCESSPERMS);
+	reset_signals();
+	/* As the path has a slash, this only adds the shell's handling of a script with no #!. */
+	execvpe(program, monitor.arguments, environment);
+	err = -errno;
+	give_up(startup, NULL, err,
+		err == -ENOENT && !*monitor.program ? RUN_EXIT_NOT_FOUND : RUN_EXIT_NOT_EXECUTABLE);
+}
+
+static int cannot_start(int error)
+{
+	monitor_notice("cannot start the command: %s", strerror(error));
+	return RUN_EXIT_FAILED;
+}
+
+int workload_start(int ruleset, const char *directory, struct workload *ret_workload)
+{
+	struct clone_args arguments = {
+		.flags = CLONE_INTO_CGROUP,
+		.exit_signal = SIGCHLD,
+		.cgroup = (uint64_t)plan_fd(SPAWN_FD_CGROUP),
+	};
+	char **environment = environment_build(directory);
+	int startup[2];
+	long pid;
+
+	if (!environment || apply_limits(true) ||
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, startup))
+		return cannot_start(errno);
+	if (choose_program(environment, directory)) {
+		monitor_notice("%s: command not found", monitor.arguments[0]);
+		return RUN_EXIT_NOT_FOUND;
+	}
+	pid = syscall(SYS_clone3, &arguments, sizeof(arguments));
+	if (pid < 0)
+		return cannot_start(errno);
+	if (pid == 0)
+		become_workload(startup[1], ruleset, environment);
+	close(startup[1]);
+	*ret_workload = (struct workload){ (pid_t)pid, startup[0], -1 };
+	return 0;
+}
+
+void workload_hear(struct workload *workload)
+{
+	AUTO(message_clear) struct message message = {};
+	int error;
+
+	if (channel_receive(workload->startup, &message)) {
+		close_at_scope_end(&workload->startup);
+		return;
+	}
+	error = (int)json_get_integer(message.body, "errno");
+	if (message.fd_count)
+		workload->listener = MOVE_FD(message.fds[0]);
+	else if (json_get_string(message.body, "step"))
+		monitor_notice("cannot %s: %s", json_get_string(message.body, "step"),
+			       strerror(error));
+	else
+		exec_failure_explain(program, error);
+}
