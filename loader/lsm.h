@@ -22,7 +22,7 @@ int lsm_open(const char *pins, struct failure *failure, struct lsm **ret_lsm);
 void lsm_free(struct lsm *lsm);
 DEFINE_AUTO(struct lsm *, lsm_free)
 
-/* Writes the image's file, socket and exec rules under a generation that is not yet published. */
+/* Writes the image's file and socket rules under a generation that is not yet published. */
 int lsm_fill(struct lsm *lsm, uint32_t generation, const struct image *image,
 	     struct failure *failure);
 

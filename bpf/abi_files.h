@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
+/*
+ * The rows that the LSM programs read. A change to a layout needs a new OSBPF_ABI_VERSION.
+ *
+ * File rules form a trie over path components, each cut into 8-byte pieces and ended by at least
+ * one NUL. Its edges lie in a cuckoo table, so following one takes at most two probes.
+ */
+#pragma once
+
+#include <linux/types.h>
+
+/* Components in the path of a rule. Files may lie much deeper. */
+#define OSBPF_RULE_DEPTH_MAX 32
+#define OSBPF_FILE_PAGE_BITS 9
+#define OSBPF_FILE_PAGE_EDGES (1U << OSBPF_FILE_PAGE_BITS)
+#define OSBPF_ABSTRACT_NAME_SIZE 108
+
+/* An edge's `from` is 0 in a free slot, and its `to` is 0 when no rule lies further down. */
+#define OSBPF_ROOT_NODE 1
+#define OSBPF_NO_FILE_RULE 0xffff
+
+enum osbpf_right {
+	OSBPF_RIGHT_READ = 1 << 0,
+	OSBPF_RIGHT_WRITE = 1 << 1,
+	OSBPF_RIGHT_CONNECT = 1 << 2,
+	/* These two limit reading: to what anyone may read, and to the task's own cgroup. */
+	OSBPF_RIGHT_IF_PUBLIC = 1 << 3,
+	OSBPF_RIGHT_IF_OWN_CGROUP = 1 << 4,
+	/* A rule forbids changes here, whatever other name the file has. */
+	OSBPF_RIGHT_GUARDED = 1 << 5,
+	/* The last two describe one name and not what lies below it. Its parent is not writable. */
+	OSBPF_RIGHT_FIXED = 1 << 6,
+	/* Something below has other rights, which moving this directory would change. */
+	OSBPF_RIGHT_MIXED = 1 << 7,
+};
+
+/* Some of the baseline exists only under `run`, so each name has two sets of rights. */
+struct osbpf_rights {
+	__u8 run;
+	__u8 attached;
+	__u16 rule; /* index of the image's deciding file rule */
+};
+
+struct osbpf_file_edge {
+	char name[sizeof(__u64)] __attribute__((aligned(sizeof(__u64))));
+	__u16 from;
+	__u16 to;
+	struct osbpf_rights rights; /* set on a component's last piece */
+};
+
+enum osbpf_exec_mode {
+	OSBPF_EXEC_READABLE, /* no `process.exec` */
+	OSBPF_EXEC_UNLESS_DENIED,
+	OSBPF_EXEC_IF_ALLOWED,
+};
+
+struct osbpf_file_header {
+	__u64 multiplier;
+	__u8 shift; /* 64, less the bits of a slot's number */
+	enum osbpf_exec_mode exec_mode : 8;
+	struct osbpf_rights root;
+};
+
+/* The value of osbpf_files. Every page repeats the header. */
+struct osbpf_file_page {
+	struct osbpf_file_header header;
+	struct osbpf_file_edge edges[OSBPF_FILE_PAGE_EDGES];
+};
+
+struct osbpf_file_key {
+	__u32 generation;
+	__u32 page;
+};
+
+/* The key of osbpf_abstract: the name after its leading NUL, padded with more. */
+struct osbpf_abstract_key {
+	__u32 generation;
+	char name[OSBPF_ABSTRACT_NAME_SIZE];
+};
+
+/* The key of osbpf_spared, numbered as in /proc/PID/fdinfo. Its value is rights. */
+struct osbpf_spared_key {
+	__u32 sandbox;
+	__u32 mount;
+	__u64 inode;
+};
+
+/* An edge lies in slot `hash >> shift`, or else in the same of osbpf_edge_rehash(). */
+static inline __u64 osbpf_edge_hash(__u64 multiplier, __u64 from, __u64 piece)
+{
+	return (piece ^ from * multiplier) * multiplier;
+}
+
+static inline __u64 osbpf_edge_rehash(__u64 multiplier, __u64 hash)
+{
+	return (hash ^ hash >> 32) * multiplier;
+}

@@ -1,0 +1,242 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* The hooks that open files and change names and attributes. */
+#pragma once
+
+#include "bpf/lsm_judge.h"
+
+#include <linux/fs.h>
+
+/* Defines a program. With several on one hook, the kernel stops at the first refusal. */
+#define HOOK(hook, name) SEC("lsm/" #hook) int name(__u64 *context)
+
+HOOK(file_open, osbpf_open)
+{
+	address_t file, mount, dentry;
+	enum operation operation;
+	struct caller caller;
+	finding_t finding;
+	__u32 rights;
+
+	if (!caller_find_fast(&caller))
+		return 0;
+
+	file = ARGUMENT(context, 0);
+	mount = path_mount(file_path(file));
+	dentry = path_dentry(file_path(file));
+	finding = walk(&caller, mount, dentry);
+	/* Access mode 3 gives neither right, but does give ioctls. */
+	rights = READ32(file___lsm, file, f_mode) & RIGHTS_READ_WRITE ?: RIGHTS_READ_WRITE;
+	if ((finding & (rights | RIGHTS_CONDITIONAL)) == rights &&
+	    !is_kernel_interface(dentry_magic(dentry)) && !S_ISBLK(inode_mode(file_inode(file))))
+		return 0;
+
+	finding = refine(&caller, mount, dentry, finding);
+	operation = READ32(file___lsm, file, f_flags) & OPEN_FOR_EXEC ? OP_EXEC
+								      : content_operation(rights);
+	return decide_content(&caller, operation, file_path(file), rights, finding);
+}
+
+static __always_inline int decide_truncate(address_t path)
+{
+	struct caller caller;
+
+	if (!caller_find(&caller))
+		return 0;
+	return decide_content(&caller, OP_TRUNCATE, path, OSBPF_RIGHT_WRITE,
+			      judge(&caller, path_mount(path), path_dentry(path)));
+}
+
+HOOK(path_truncate, osbpf_truncate)
+{
+	return decide_truncate(ARGUMENT(context, 0));
+}
+
+/* Since Linux 6.2, ftruncate() and O_TRUNC come here instead. */
+HOOK(file_truncate, osbpf_ftruncate)
+{
+	return decide_truncate(file_path(ARGUMENT(context, 0)));
+}
+
+/* Whether a name may be made or removed; `obstacles` are the RIGHTS_OF_ONE_NAME that forbid it. */
+static __always_inline bool name_may_change(finding_t finding, __u32 obstacles)
+{
+	return (finding & (OSBPF_RIGHT_WRITE | obstacles)) == OSBPF_RIGHT_WRITE;
+}
+
+/* For the hooks that take a directory's path and a dentry in it. */
+static __always_inline int decide_name(__u64 *context, enum operation operation, __u32 obstacles)
+{
+	address_t mount, dentry;
+	struct caller caller;
+	finding_t finding;
+
+	if (!caller_find(&caller))
+		return 0;
+	mount = path_mount(ARGUMENT(context, 0));
+	dentry = ARGUMENT(context, 1);
+	finding = judge(&caller, mount, dentry);
+	return name_may_change(finding, obstacles)
+		       ? 0
+		       : refuse(&caller, operation, mount, dentry, finding);
+}
+
+HOOK(path_mknod, osbpf_create)
+{
+	return decide_name(context, OP_CREATE, 0);
+}
+
+HOOK(path_mkdir, osbpf_mkdir)
+{
+	return decide_name(context, OP_CREATE, 0);
+}
+
+/* A symlink on the way to a rule's path would lead the host somewhere that the rule does not. */
+HOOK(path_symlink, osbpf_symlink)
+{
+	return decide_name(context, OP_CREATE, RIGHTS_OF_ONE_NAME);
+}
+
+HOOK(path_unlink, osbpf_unlink)
+{
+	return decide_name(context, OP_DELETE, OSBPF_RIGHT_FIXED);
+}
+
+HOOK(path_rmdir, osbpf_rmdir)
+{
+	return decide_name(context, OP_DELETE, OSBPF_RIGHT_FIXED);
+}
+
+/* A file gets a new name only where it, and all below it, gains and loses nothing. */
+static __always_inline int decide_new_name(const struct caller *caller, enum operation operation,
+					   address_t mount, address_t old, address_t new)
+{
+	const finding_t from = judge(caller, mount, old);
+	finding_t to;
+
+	if (!name_may_change(from, RIGHTS_OF_ONE_NAME))
+		return refuse(caller, operation, mount, old, from);
+	to = judge(caller, mount, new);
+	if (!name_may_change(to, RIGHTS_OF_ONE_NAME))
+		return refuse(caller, operation, mount, new, to);
+	/* Either may be, or hold, another's socket: a rename can be an exchange. */
+	if ((from ^ to) & OSBPF_RIGHT_CONNECT &&
+	    (!S_ISREG(inode_mode(dentry_inode(old))) ||
+	     (dentry_inode(new) && !S_ISREG(inode_mode(dentry_inode(new))))))
+		return refuse(caller, operation, mount, new, to | FOUND_FORBIDDEN);
+	return 0;
+}
+
+/* The kernel has already refused to link or rename between mounts. */
+HOOK(path_link, osbpf_link)
+{
+	struct caller caller;
+
+	if (!caller_find(&caller))
+		return 0;
+	return decide_new_name(&caller, OP_LINK, path_mount(ARGUMENT(context, 1)),
+			       ARGUMENT(context, 0), ARGUMENT(context, 2));
+}
+
+HOOK(path_rename, osbpf_rename)
+{
+	struct caller caller;
+
+	if (!caller_find(&caller))
+		return 0;
+	return decide_new_name(&caller, OP_RENAME, path_mount(ARGUMENT(context, 0)),
+			       ARGUMENT(context, 1), ARGUMENT(context, 3));
+}
+
+/* Writing to /dev/null is no licence to take it from everyone else. */
+static __always_inline finding_t protect_device(address_t dentry, finding_t finding)
+{
+	return S_ISCHR(inode_mode(dentry_inode(dentry))) &&
+			       dentry_magic(dentry) != DEVPTS_SUPER_MAGIC
+		       ? withhold(finding, OSBPF_RIGHT_WRITE)
+		       : finding;
+}
+
+static __always_inline int decide_ownership(__u64 *context, enum operation operation)
+{
+	address_t path, mount, dentry;
+	struct caller caller;
+	finding_t finding;
+
+	if (!caller_find(&caller))
+		return 0;
+	path = ARGUMENT(context, 0);
+	mount = path_mount(path);
+	dentry = path_dentry(path);
+	finding = protect_device(dentry, judge(&caller, mount, dentry));
+	return finding & OSBPF_RIGHT_WRITE ? 0 : refuse(&caller, operation, mount, dentry, finding);
+}
+
+HOOK(path_chmod, osbpf_chmod)
+{
+	return decide_ownership(context, OP_CHMOD);
+}
+
+HOOK(path_chown, osbpf_chown)
+{
+	return decide_ownership(context, OP_CHOWN);
+}
+
+/* A pipe, a socket or a memfd: only these spell out their own names. */
+static __always_inline bool is_nameless(address_t dentry)
+{
+	const address_t table = READ(dentry___lsm, dentry, d_op);
+
+	return table && READ(dentry_operations___lsm, table, d_dname);
+}
+
+/* For the hooks that get no mount. */
+static __always_inline int decide_attribute(address_t dentry, enum operation operation)
+{
+	struct alias_search search;
+	finding_t finding;
+
+	if (!caller_find(&search.caller) || file_system_is_acting() || is_nameless(dentry))
+		return 0;
+	alias_search_run(&search, dentry, OSBPF_RIGHT_WRITE);
+	finding = refine(&search.caller, search.chosen, dentry, search.finding);
+	if (operation != OP_SET_TIMES)
+		finding = protect_device(dentry, finding);
+	return finding & OSBPF_RIGHT_WRITE
+		       ? 0
+		       : refuse(&search.caller, operation, search.chosen, dentry, finding);
+}
+
+/* Modes, owners and sizes have been through a hook that knows the path. */
+static __always_inline int decide_setattr(__u64 *arguments)
+{
+	const __u32 changes = READ32(iattr___lsm, ARGUMENT(arguments, 1), ia_valid);
+
+	if (!(changes & ATTR_TIMES) || changes & ATTR_SIZE)
+		return 0;
+	return decide_attribute(ARGUMENT(arguments, 0), OP_SET_TIMES);
+}
+
+/* The loader takes the one that has as many arguments as the kernel's hook. */
+HOOK(inode_setattr, osbpf_setattr2)
+{
+	return decide_setattr(context);
+}
+
+HOOK(inode_setattr, osbpf_setattr3)
+{
+	return decide_setattr(context + 1);
+}
+
+#define ATTRIBUTE_HOOK(hook, name, dentry_index)                                                   \
+	HOOK(hook, name)                                                                           \
+	{                                                                                          \
+		return decide_attribute(ARGUMENT(context, dentry_index), OP_SET_ATTRIBUTE);        \
+	}
+
+ATTRIBUTE_HOOK(inode_setxattr, osbpf_setxattr, 1)
+ATTRIBUTE_HOOK(inode_removexattr, osbpf_rmxattr, 1)
+/* Since Linux 6.2. */
+ATTRIBUTE_HOOK(inode_set_acl, osbpf_set_acl, 1)
+ATTRIBUTE_HOOK(inode_remove_acl, osbpf_rm_acl, 1)
+/* Since Linux 6.17. */
+ATTRIBUTE_HOOK(inode_file_setattr, osbpf_set_flags, 0)

@@ -1,0 +1,207 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* What a file's rights are once its kind is taken into account, as well as its path. */
+#pragma once
+
+#include "bpf/lsm_path.h"
+
+#include <linux/stat.h>
+
+#define SPARED_MAX 16384
+#define STDIO_COUNT 3
+#define CGROUP_CONTROLLERS_MAX 32
+#define RIGHTS_READ_WRITE (OSBPF_RIGHT_READ | OSBPF_RIGHT_WRITE)
+#define RIGHTS_CONDITIONAL (OSBPF_RIGHT_IF_PUBLIC | OSBPF_RIGHT_IF_OWN_CGROUP)
+
+_Static_assert(OSBPF_RIGHT_READ == FMODE_READ && OSBPF_RIGHT_WRITE == FMODE_WRITE,
+	       "a file's mode is used as rights");
+
+PINNED_HASH(osbpf_spared, struct osbpf_spared_key, __u32, SPARED_MAX);
+
+static __always_inline bool grants(finding_t finding, __u32 rights)
+{
+	return (finding & rights) == rights;
+}
+
+static __always_inline finding_t withhold(finding_t finding, __u32 rights)
+{
+	return finding & rights ? (finding & ~rights) | FOUND_FORBIDDEN : finding;
+}
+
+/* Through these, root changes the kernel or leaves its cgroup without any capability. */
+static __always_inline bool is_kernel_interface(__u64 magic)
+{
+	switch (magic) {
+	case BINFMTFS_MAGIC:
+	case BPF_FS_MAGIC:
+	case CGROUP2_SUPER_MAGIC:
+	case CGROUP_SUPER_MAGIC:
+	case CONFIGFS_MAGIC:
+	case DEBUGFS_MAGIC:
+	case EFIVARFS_MAGIC:
+	case MQUEUE_MAGIC:
+	case PROC_SUPER_MAGIC:
+	case PSTOREFS_MAGIC:
+	case SECURITYFS_MAGIC:
+	case SELINUX_MAGIC:
+	case SYSFS_MAGIC:
+	case TRACEFS_MAGIC:
+		return true;
+	default:
+		return false;
+	}
+}
+
+static __always_inline bool shares_host_ipc(void)
+{
+	address_t namespaces = READ(task_struct___lsm, current_task(), nsproxy);
+
+	return READ32(ipc_namespace___lsm, READ(nsproxy___lsm, namespaces, ipc_ns), ns.inum) ==
+	       PROC_IPC_INIT_INO;
+}
+
+/* The sandbox's own processes are its to change, and no other is even its to see. */
+static __always_inline finding_t refine_proc(const struct caller *caller, address_t inode,
+					     finding_t finding)
+{
+	address_t pid =
+		inode ? READ(proc_inode___lsm, inode - OFFSET(proc_inode___lsm, vfs_inode), pid)
+		      : 0;
+	address_t task = pid ? pid_task(pid) : 0;
+
+	if (!task)
+		return withhold(finding, OSBPF_RIGHT_WRITE);
+	if (!caller_owns_task(caller, task))
+		return withhold(finding, RIGHTS_READ_WRITE);
+	return finding & OSBPF_RIGHT_READ ? finding | OSBPF_RIGHT_WRITE : finding;
+}
+
+struct public_search {
+	address_t dentry;
+	address_t mount_root;
+};
+
+static long public_step(__u32 round, struct public_search *search)
+{
+	if (search->dentry == search->mount_root)
+		return true;
+	search->dentry = dentry_parent(search->dentry);
+	if (inode_mode(dentry_inode(search->dentry)) & S_IXOTH)
+		return false;
+	search->dentry = 0;
+	return true;
+}
+
+/* Whether the mode bits let anyone reach and read it. */
+static __always_inline bool is_public(address_t mount, address_t dentry)
+{
+	struct public_search search = { dentry, READ(mount___lsm, mount, mnt.mnt_root) };
+
+	if (!(inode_mode(dentry_inode(dentry)) & S_IROTH))
+		return false;
+	bpf_loop(CLIMB_STEPS_MAX, public_step, &search, 0);
+	return search.dentry == search.mount_root;
+}
+
+static long own_cgroup_step(__u32 controller, address_t *node)
+{
+	address_t set = READ(task_struct___lsm, current_task(), cgroups);
+	address_t state = PEEK(address_t, set + OFFSET(css_set___lsm, subsys) +
+						  controller * sizeof(address_t));
+
+	if (*node != READ(cgroup___lsm, READ(cgroup_subsys_state___lsm, state, cgroup), kn))
+		return false;
+	*node = 0;
+	return true;
+}
+
+/* Whether it is the directory of one of the task's cgroups, of either version, or a file there. */
+static __always_inline bool is_own_cgroup(address_t dentry)
+{
+	address_t node;
+
+	if (!S_ISDIR(inode_mode(dentry_inode(dentry))))
+		dentry = dentry_parent(dentry);
+	node = READ(inode___lsm, dentry_inode(dentry), i_private);
+	if (!node)
+		return false;
+	if (node == READ(cgroup___lsm, task_cgroup(current_task()), kn))
+		return true;
+	bpf_loop(bpf_core_field_size(struct css_set___lsm, subsys) / sizeof(address_t),
+		 own_cgroup_step, &node, 0);
+	return !node;
+}
+
+VERIFIED_ONCE finding_t refine(const struct caller *caller, address_t mount, address_t dentry,
+			       finding_t finding)
+{
+	const address_t inode = dentry_inode(dentry);
+	const __u64 magic = dentry_magic(dentry);
+
+	if (!caller)
+		return 0;
+	if (magic == MQUEUE_MAGIC && !shares_host_ipc())
+		return finding;
+	if (magic == MQUEUE_MAGIC || magic == BPF_FS_MAGIC || S_ISBLK(inode_mode(inode)))
+		return withhold(finding, RIGHTS_READ_WRITE);
+	if (magic == PROC_SUPER_MAGIC)
+		return refine_proc(caller, inode, finding);
+	if (is_kernel_interface(magic))
+		finding = withhold(finding, OSBPF_RIGHT_WRITE);
+	if ((finding & OSBPF_RIGHT_IF_PUBLIC && !is_public(mount, dentry)) ||
+	    (finding & OSBPF_RIGHT_IF_OWN_CGROUP && !is_own_cgroup(dentry)))
+		return FINDING_WITHOUT_RULE(0);
+	return finding;
+}
+
+static __always_inline finding_t judge(const struct caller *caller, address_t mount,
+				       address_t dentry)
+{
+	return refine(caller, mount, dentry, walk(caller, mount, dentry));
+}
+
+/* Whether the file was stdio, with these rights, when its process was attached. */
+static __always_inline bool is_spared(const struct caller *caller, address_t file, __u32 rights)
+{
+	const struct osbpf_spared_key key = {
+		.sandbox = caller->sandbox,
+		.mount = READ32(mount___lsm, path_mount(file_path(file)), mnt_id),
+		.inode = READ(inode___lsm, file_inode(file), i_ino),
+	};
+	const __u32 *spared = bpf_map_lookup_elem(&osbpf_spared, &key);
+
+	return spared && grants(*spared, rights);
+}
+
+/* Whether the task was handed this file as stdio, with these rights: `> /dev/stderr` works. */
+VERIFIED_ONCE int is_stdio(const struct caller *caller, address_t dentry, __u32 rights)
+{
+	address_t files = READ(task_struct___lsm, current_task(), files);
+	address_t table = READ(fdtable___lsm, READ(files_struct___lsm, files, fdt), fd);
+
+	if (!caller)
+		return false;
+#pragma clang loop unroll(disable)
+	for (int fd = 0; fd < STDIO_COUNT; fd++) {
+		address_t file = PEEK(address_t, table + fd * sizeof(address_t));
+
+		if (file && path_dentry(file_path(file)) == dentry &&
+		    grants(READ32(file___lsm, file, f_mode), rights) &&
+		    (!caller_is_attached(caller) || is_spared(caller, file, rights)))
+			return true;
+	}
+	return false;
+}
+
+/* A hook's result for reading or writing the content at a path, given what judge() found. */
+static __always_inline int decide_content(const struct caller *caller, enum operation operation,
+					  address_t path, __u32 rights, finding_t finding)
+{
+	if (grants(finding, rights) || is_stdio(caller, path_dentry(path), rights))
+		return 0;
+	return refuse(caller, operation, path_mount(path), path_dentry(path), finding);
+}
+
+static __always_inline enum operation content_operation(__u32 rights)
+{
+	return rights & OSBPF_RIGHT_WRITE ? OP_WRITE : OP_READ;
+}

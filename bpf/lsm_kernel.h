@@ -1,0 +1,311 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * How the LSM programs read the kernel, and the fields and constants that they need.
+ *
+ * Kernel objects are held as plain addresses, so that functions verified once can take them. Every
+ * read is guarded and gives 0 where it faults. LSM_DIRECT_READS picks the way: a guarded load,
+ * which needs Linux 6.2, or a helper call.
+ */
+#pragma once
+
+#include "bpf/kernel_types.h"
+
+#include <linux/errno.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "names are read a word at a time");
+
+typedef __u64 address_t;
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct cpumask___lsm {
+	unsigned long bits[1];
+};
+
+struct list_head___lsm {
+	address_t next;
+};
+
+struct dentry___lsm {
+	struct seqcount_spinlock {
+		struct seqcount {
+			unsigned int sequence;
+		} seqcount;
+	} d_seq;
+	void *d_parent, *d_inode, *d_op, *d_sb;
+	struct qstr d_name;
+};
+
+struct dentry_operations___lsm {
+	void *d_compare, *d_dname;
+};
+
+struct mount___lsm {
+	void *mnt_parent, *mnt_mountpoint, *mnt_ns;
+	struct vfsmount___lsm {
+		void *mnt_root, *mnt_sb;
+	} mnt;
+	struct list_head___lsm mnt_mounts, mnt_child;
+	int mnt_id;
+};
+
+struct super_block___lsm {
+	unsigned long s_magic;
+};
+
+struct inode___lsm {
+	unsigned short i_mode;
+	unsigned long i_ino;
+	void *i_private;
+};
+
+struct proc_inode___lsm {
+	void *pid;
+	struct inode___lsm vfs_inode;
+};
+
+struct file___lsm {
+	struct path f_path;
+	void *f_inode, *private_data;
+	unsigned int f_mode, f_flags;
+};
+
+struct files_struct___lsm {
+	void *fdt;
+};
+
+struct fdtable___lsm {
+	void *fd;
+};
+
+struct iattr___lsm {
+	unsigned int ia_valid;
+};
+
+struct vm_area_struct___lsm {
+	unsigned long vm_flags;
+	void *vm_file;
+};
+
+struct mm_struct___lsm {
+	unsigned long saved_auxv[1];
+};
+
+struct linux_binprm___lsm {
+	void *file, *cred;
+};
+
+struct id___lsm {
+	__u32 val;
+};
+
+struct cred___lsm {
+	struct id___lsm uid, euid, egid;
+	struct {
+	} cap_permitted;
+};
+
+struct hlist_head___lsm {
+	void *first;
+};
+
+struct pid___lsm {
+	struct hlist_head___lsm tasks[1];
+};
+
+struct task_struct___lsm {
+	unsigned int flags;
+	void *cgroups, *fs, *files, *mm, *cred, *real_cred, *nsproxy;
+	struct hlist_node___lsm {
+	} pid_links[1];
+};
+
+struct nsproxy___lsm {
+	void *ipc_ns;
+};
+
+struct ipc_namespace___lsm {
+	struct ns_common___lsm {
+		unsigned int inum;
+	} ns;
+};
+
+struct css_set___lsm {
+	void *subsys[1];
+	void *dfl_cgrp;
+};
+
+struct cgroup_subsys_state___lsm {
+	void *cgroup, *parent;
+};
+
+struct cgroup___lsm {
+	struct cgroup_subsys_state___lsm self;
+	int level;
+	void *kn;
+};
+
+struct kernfs_node___lsm {
+	__u64 id;
+};
+
+struct socket___lsm {
+	short type;
+	void *file, *sk;
+};
+
+struct sock___lsm {
+	struct sock_common___lsm {
+		unsigned short skc_family;
+	} __sk_common;
+	struct sock_cgroup_data___lsm {
+		void *cgroup;
+	} sk_cgrp_data;
+	__u16 sk_type, sk_protocol;
+	void *sk_peer_pid;
+};
+
+struct unix_sock___lsm {
+	void *addr, *peer;
+	struct path path;
+};
+
+struct unix_address___lsm {
+	int len;
+	struct sockaddr_un___lsm {
+		char sun_path[1];
+	} name[1];
+};
+
+#pragma clang attribute pop
+
+enum key_need_perm___lsm {
+	KEY_NEED_SEARCH___lsm,
+};
+
+#if LSM_DIRECT_READS
+extern void *bpf_rdonly_cast(const void *object, __u32 type) __ksym;
+
+/* Any structure that starts with a plain word will do. */
+#define PEEK(type, address)                                                                        \
+	(*(const volatile type *)bpf_rdonly_cast((const void *)(address),                          \
+						 bpf_core_type_id_kernel(struct cpumask___lsm)))
+#else
+#define PEEK(type, address)                                                                        \
+	({                                                                                         \
+		type peeked_;                                                                      \
+		bpf_probe_read_kernel(&peeked_, sizeof(peeked_), (const void *)(address));         \
+		peeked_;                                                                           \
+	})
+#endif
+
+#define OFFSET(type, member) ((__u64)bpf_core_field_offset(struct type, member))
+#define READ_AS(result, type, address, member) PEEK(result, (address) + OFFSET(type, member))
+/* A pointer or a long. */
+#define READ(type, address, member) READ_AS(__u64, type, address, member)
+#define READ32(type, address, member) READ_AS(__u32, type, address, member)
+#define READ16(type, address, member) READ_AS(__u16, type, address, member)
+
+/* A hook's argument that points to an object. Numbers are read from the context directly. */
+#define ARGUMENT(context, index) PEEK(address_t, (context) + (index))
+
+/*
+ * Starts each counter of a bpf_loop(). Given a known 0, Linux 6.1 checks one round and then drops
+ * the branches that only later rounds take, and Linux 6.12 follows every value in turn.
+ */
+static volatile __u32 opaque_zero;
+
+/* Constants that the kernel's BTF does not carry. */
+#define MAY_WRITE 0x2
+#define MAY_READ 0x4
+#define FMODE_READ 0x1
+#define FMODE_WRITE 0x2
+#define OPEN_FOR_EXEC 0x20 /* __FMODE_EXEC, in f_flags */
+#define ATTR_SIZE 0x8
+#define ATTR_TIMES 0x30
+#define VM_SHARED 0x8
+#define MNT_NS_INTERNAL ((address_t) - EINVAL)
+#define PF_IO_WORKER 0x10
+#define CAP_OPT_NOAUDIT 0x2
+#define PROC_IPC_INIT_INO 0xefffffffU
+#define SOCKET_DATAGRAM 2
+#define MQUEUE_MAGIC 0x19800202
+#define CONFIGFS_MAGIC 0x62656570
+
+static __always_inline address_t current_task(void)
+{
+	return bpf_get_current_task();
+}
+
+static __always_inline address_t task_cgroup(address_t task)
+{
+	return READ(css_set___lsm, READ(task_struct___lsm, task, cgroups), dfl_cgrp);
+}
+
+/* 0 once the process is gone. */
+static __always_inline address_t pid_task(address_t pid)
+{
+	address_t link = READ(pid___lsm, pid, tasks[0].first);
+
+	return link ? link - OFFSET(task_struct___lsm, pid_links) : 0;
+}
+
+static __always_inline __u64 dentry_magic(address_t dentry)
+{
+	return READ(super_block___lsm, READ(dentry___lsm, dentry, d_sb), s_magic);
+}
+
+static __always_inline __u32 inode_mode(address_t inode)
+{
+	return READ16(inode___lsm, inode, i_mode);
+}
+
+static __always_inline address_t dentry_inode(address_t dentry)
+{
+	return READ(dentry___lsm, dentry, d_inode);
+}
+
+static __always_inline address_t dentry_parent(address_t dentry)
+{
+	return READ(dentry___lsm, dentry, d_parent);
+}
+
+/* The `struct mount`, not the `struct vfsmount` inside it. */
+static __always_inline address_t path_mount(address_t path)
+{
+	return READ(path, path, mnt) - OFFSET(mount___lsm, mnt);
+}
+
+static __always_inline address_t path_dentry(address_t path)
+{
+	return READ(path, path, dentry);
+}
+
+static __always_inline address_t file_path(address_t file)
+{
+	return file + OFFSET(file___lsm, f_path);
+}
+
+static __always_inline address_t file_inode(address_t file)
+{
+	return READ(file___lsm, file, f_inode);
+}
+
+/* No sandbox can change its root: chroot, mounts and new namespaces are refused. */
+static __always_inline address_t current_root(void)
+{
+	return READ(task_struct___lsm, current_task(), fs) + OFFSET(fs_struct, root);
+}
+
+/*
+ * Whether a file system such as overlayfs is acting for the task, with its mounter's credentials,
+ * on a request that was judged already. An io_uring worker also swaps credentials, but its work
+ * has not been judged.
+ */
+static __always_inline bool file_system_is_acting(void)
+{
+	address_t task = current_task();
+
+	return READ(task_struct___lsm, task, cred) != READ(task_struct___lsm, task, real_cred) &&
+	       !(READ32(task_struct___lsm, task, flags) & PF_IO_WORKER);
+}

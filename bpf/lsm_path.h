@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Spells out a file's path, for the log and for exec patterns. */
+#pragma once
+
+#include "bpf/lsm_walk.h"
+
+/* With the length: the text is only the end of the path, and starts with '?'. */
+#define PATH_PARTIAL 0x8000
+/* With the length: a rename got in the way. */
+#define PATH_TORN 0x4000
+#define PATH_LENGTH(spelled) ((spelled) & (PATH_TORN - 1))
+
+struct spelling {
+	struct position at;
+	struct scratch *scratch;
+	__u32 length;
+	__u32 flags;
+};
+
+static long spell_step(__u32 round, struct spelling *spelling)
+{
+	const address_t dentry = spelling->at.dentry;
+	__u64 sequence, length;
+	char *text;
+
+	if (position_is_root(&spelling->at))
+		return true;
+	if (dentry == spelling->at.mount_root)
+		return !position_leave_mount(&spelling->at);
+
+	sequence = dentry_sequence(dentry);
+	length = READ32(dentry___lsm, dentry, d_name.len);
+	barrier_var(length);
+	if (length >= OSBPF_COMPONENT_SIZE ||
+	    spelling->length + length + sizeof("?/") > OSBPF_EVENT_TARGET_MAX)
+		return true;
+	spelling->length += length + 1;
+	text = scratch_text(spelling->scratch, spelling->length);
+	text[0] = '/';
+	bpf_probe_read_kernel(text + 1, length, (void *)READ(dentry___lsm, dentry, d_name.name));
+	spelling->at.dentry = dentry_parent(dentry);
+	if (sequence & 1 || sequence != dentry_sequence(dentry))
+		spelling->flags = PATH_TORN;
+	return spelling->at.dentry == dentry;
+}
+
+/* Writes to the task's scratch; returns the length and flags. */
+VERIFIED_ONCE __u32 path_spell(address_t mount, address_t dentry)
+{
+	struct spelling spelling = { .scratch = scratch_get(),
+				     .length = opaque_zero,
+				     .flags = opaque_zero };
+
+	if (!spelling.scratch)
+		return PATH_PARTIAL;
+	position_start(&spelling.at, mount, dentry);
+	bpf_loop(CLIMB_STEPS_MAX, spell_step, &spelling, 0);
+	if (!position_is_root(&spelling.at)) {
+		*scratch_text(spelling.scratch, ++spelling.length) = '?';
+		spelling.flags |= PATH_PARTIAL;
+	} else if (!spelling.length) {
+		*scratch_text(spelling.scratch, ++spelling.length) = '/';
+	}
+	return spelling.length | spelling.flags;
+}
+
+static __always_inline enum osbpf_reason finding_reason(finding_t finding)
+{
+	if (finding & FOUND_NO_ANSWER)
+		return OSBPF_REASON_LIMIT;
+	if (finding & (FOUND_FORBIDDEN | FOUND_ELSEWHERE))
+		return OSBPF_REASON_NEVER;
+	return finding >> FINDING_RULE_SHIFT == OSBPF_NO_FILE_RULE ? OSBPF_REASON_NO_RULE
+								   : OSBPF_REASON_RULE;
+}
+
+/* As refusal_log(), with the file's path and the rule that the walk found. */
+VERIFIED_ONCE int refusal_log_file(const struct caller *caller, enum operation operation,
+				   address_t mount, address_t dentry, finding_t finding)
+{
+	const struct refusal refusal = {
+		.operation = operation,
+		.reason = finding_reason(finding),
+		.target_length = PATH_LENGTH(path_spell(mount, dentry)),
+		.detail = finding >> FINDING_RULE_SHIFT,
+	};
+
+	return refusal_log(caller, &refusal);
+}
+
+/* A hook's result for a file that is refused. */
+static __always_inline int refuse(const struct caller *caller, enum operation operation,
+				  address_t mount, address_t dentry, finding_t finding)
+{
+	return refusal_log_file(caller, operation, mount, dentry, finding) ? -EACCES : 0;
+}

@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Keeps a sandbox, root or not, away from other processes and from the kernel's controls. */
+#pragma once
+
+#include "bpf/lsm_files.h"
+
+#include <linux/capability.h>
+#include <linux/sched.h>
+
+#define CAPABILITY(name) (1ULL << CAP_##name)
+
+/*
+ * What root keeps: power over the files and processes that the other hooks let it reach. Mounts,
+ * modules, kexec, devices, the clock and the network's set-up all need something else.
+ */
+#define CAPABILITIES_KEPT                                                                          \
+	(CAPABILITY(CHOWN) | CAPABILITY(DAC_OVERRIDE) | CAPABILITY(DAC_READ_SEARCH) |              \
+	 CAPABILITY(FOWNER) | CAPABILITY(FSETID) | CAPABILITY(KILL) | CAPABILITY(SETGID) |         \
+	 CAPABILITY(SETUID) | CAPABILITY(SETPCAP) | CAPABILITY(NET_BIND_SERVICE) |                 \
+	 CAPABILITY(IPC_LOCK) | CAPABILITY(SYS_PTRACE))
+
+/* What overlayfs needs to keep its layers. */
+#define CAPABILITIES_OF_FILE_SYSTEMS                                                               \
+	(CAPABILITY(SYS_ADMIN) | CAPABILITY(MKNOD) | CAPABILITY(SETFCAP) |                         \
+	 CAPABILITY(LINUX_IMMUTABLE) | CAPABILITY(SYS_RESOURCE))
+
+/* The kernel asks here only about capabilities that the credentials have. */
+HOOK(capable, osbpf_capable)
+{
+	const __u32 capability = context[2], options = context[3];
+	const __u64 bit = 1ULL << capability % 64;
+	struct caller caller;
+
+	/* It also asks about other tasks' credentials, at times from an interrupt. */
+	if (bit & CAPABILITIES_KEPT || !caller_find(&caller) ||
+	    ARGUMENT(context, 0) != READ(task_struct___lsm, current_task(), cred) ||
+	    (bit & CAPABILITIES_OF_FILE_SYSTEMS && file_system_is_acting()))
+		return 0;
+	/* Such a question only picks between two ways of succeeding. */
+	if (options & CAP_OPT_NOAUDIT)
+		return caller.flags & OSBPF_BINDING_AUDIT ? 0 : -EPERM;
+	return forbid(&caller, OP_CAPABILITY, capability, 0);
+}
+
+/* For the hooks whose first argument is the task acted on. */
+static __always_inline int decide_reach(__u64 *context, enum operation operation, __u32 detail)
+{
+	const address_t target = ARGUMENT(context, 0);
+	struct caller caller;
+
+	if (!caller_find(&caller) || caller_owns_task(&caller, target))
+		return 0;
+	return forbid(&caller, operation, detail, target);
+}
+
+/* Also guards process_vm_readv(), pidfd_getfd(), kcmp() and the links in /proc/PID. */
+HOOK(ptrace_access_check, osbpf_ptrace)
+{
+	return decide_reach(context, OP_PTRACE, 0);
+}
+
+/* With credentials, the signal is a device's and the current task has no part in it. */
+HOOK(task_kill, osbpf_signal)
+{
+	return context[3] ? 0 : decide_reach(context, OP_SIGNAL, context[2]);
+}
+
+HOOK(task_setnice, osbpf_nice)
+{
+	return decide_reach(context, OP_ADJUST, 0);
+}
+
+HOOK(task_setioprio, osbpf_ioprio)
+{
+	return decide_reach(context, OP_ADJUST, 0);
+}
+
+HOOK(task_setscheduler, osbpf_schedule)
+{
+	return decide_reach(context, OP_ADJUST, 0);
+}
+
+/* A CPU limit kills as surely as a signal. */
+HOOK(task_setrlimit, osbpf_rlimit)
+{
+	return decide_reach(context, OP_ADJUST, 0);
+}
+
+/* CLONE_INTO_CGROUP takes an O_PATH descriptor, so no file hook sees it. */
+HOOK(task_alloc, osbpf_clone)
+{
+	return context[1] & CLONE_INTO_CGROUP ? forbid_sandboxes(OP_LEAVE_CGROUP, 0) : 0;
+}
+
+#define FORBIDDEN_HOOK(hook, name, operation)                                                      \
+	HOOK(hook, name)                                                                           \
+	{                                                                                          \
+		return forbid_sandboxes(operation, 0);                                             \
+	}
+
+/* A missing capability would stop it too; this names it in the log. */
+FORBIDDEN_HOOK(sb_mount, osbpf_mount, OP_MOUNT)
+FORBIDDEN_HOOK(userns_create, osbpf_userns, OP_USER_NAMESPACE)
+FORBIDDEN_HOOK(bpf, osbpf_bpf, OP_BPF)
+FORBIDDEN_HOOK(perf_event_open, osbpf_perf, OP_PERF)
+/* Other io_uring requests pass the same hooks as their system calls. */
+FORBIDDEN_HOOK(uring_cmd, osbpf_uring_cmd, OP_IO_URING)
+FORBIDDEN_HOOK(uring_override_creds, osbpf_uring_id, OP_IO_URING)
+
+/* Keyrings are shared with the rest of the user's processes. File systems may still use theirs. */
+HOOK(key_permission, osbpf_key)
+{
+	const __u32 need = context[2];
+
+	if (need == bpf_core_enum_value(enum key_need_perm___lsm, KEY_NEED_SEARCH___lsm))
+		return 0;
+	return file_system_is_acting() ? 0 : forbid_sandboxes(OP_KEYRING, 0);
+}
+
+/* `run` has an IPC namespace of its own; an attached process may share the host's. */
+#define IPC_HOOK(hook, name)                                                                       \
+	HOOK(hook, name)                                                                           \
+	{                                                                                          \
+		return shares_host_ipc() ? forbid_sandboxes(OP_HOST_IPC, 0) : 0;                   \
+	}
+
+IPC_HOOK(ipc_permission, osbpf_ipc)
+IPC_HOOK(shm_shmctl, osbpf_shmctl)
+IPC_HOOK(sem_semctl, osbpf_semctl)
+IPC_HOOK(msg_queue_msgctl, osbpf_msgctl)

@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "loader/lsm.h"
+
+#include "common/file.h"
+#include "loader/lsm_programs.h"
+#include "loader/lsm_support.h"
+#include "policy-compiler/file_tables.h"
+#include "policy-compiler/image.h"
+
+#include <bpf/bpf.h>
+#include <limits.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+
+#define FDINFO_MAX 65536
+
+enum table {
+	TABLE_FILES,
+	TABLE_ABSTRACT,
+	TABLE_SPARED,
+	TABLE_PROOF,
+	TABLE_COUNT,
+};
+
+static const char *const table_names[TABLE_COUNT] = {
+	"osbpf_files",
+	"osbpf_abstract",
+	"osbpf_spared",
+	"osbpf_proof",
+};
+
+struct lsm {
+	char *pins;
+	int tables[TABLE_COUNT];
+};
+
+/* Every table's key starts with its owner: a generation, or a sandbox. */
+union table_key {
+	uint32_t owner;
+	struct osbpf_file_key page;
+	struct osbpf_abstract_key abstract;
+	struct osbpf_spared_key spared;
+};
+
+static const char *table_path(char path[PATH_MAX], const struct lsm *lsm, enum table table)
+{
+	snprintf(path, PATH_MAX, "%s/%s", lsm->pins, table_names[table]);
+	return path;
+}
+
+/* The programs refuse a harmless call that carries a number known only to this instance. */
+static int prove(const struct lsm *lsm, struct failure *failure)
+{
+	const int table = lsm->tables[TABLE_PROOF];
+	const uint32_t only = 0;
+	uint64_t number;
+
+	if (getrandom(&number, sizeof(number), GRND_INSECURE) != sizeof(number) ||
+	    bpf_map_update_elem(table, &only, &number, BPF_ANY))
+		return fail(failure, EIO, "cannot test the LSM programs: %s", strerror(errno));
+	if (syscall(SYS_fcntl, table, F_GETFD, number) < 0 && errno == EACCES)
+		return 0;
+	return fail(failure, EOPNOTSUPP,
+		    "BPF-LSM programs load but refuse nothing; add bpf to the lsm= boot parameter");
+}
+
+static void unpin(const struct lsm *lsm)
+{
+	char path[PATH_MAX];
+
+	lsm_programs_remove(lsm->pins);
+	for (enum table table = 0; table < TABLE_COUNT; table++)
+		unlink(table_path(path, lsm, table));
+}
+
+int lsm_open(const char *pins, struct failure *failure, struct lsm **ret_lsm)
+{
+	AUTO(lsm_free) struct lsm *lsm = NULL;
+	char path[PATH_MAX], parameter[LSM_LIST_MAX];
+	int err;
+
+	if (lsm_boot_lacks_bpf(parameter))
+		return fail(failure, EOPNOTSUPP, "BPF-LSM is off; boot with %s", parameter);
+	err = lsm_programs_ensure(pins, failure);
+	if (err)
+		return err;
+
+	lsm = malloc(sizeof(*lsm));
+	if (!lsm)
+		return fail(failure, ENOMEM, "cannot open the LSM programs: %m");
+	memset(lsm->tables, -1, sizeof(lsm->tables));
+	lsm->pins = strdup(pins);
+	if (!lsm->pins)
+		return fail(failure, ENOMEM, "cannot open the LSM programs: %m");
+	for (enum table table = 0; table < TABLE_COUNT; table++) {
+		lsm->tables[table] = bpf_obj_get(table_path(path, lsm, table));
+		if (lsm->tables[table] < 0)
+			return fail(failure, errno, "cannot open %s: %m", path);
+	}
+
+	err = prove(lsm, failure);
+	if (err == -EOPNOTSUPP)
+		unpin(lsm);
+	if (err)
+		return err;
+	*ret_lsm = MOVE(lsm);
+	return 0;
+}
+
+void lsm_free(struct lsm *lsm)
+{
+	if (!lsm)
+		return;
+	for (enum table table = 0; table < TABLE_COUNT; table++)
+		close_at_scope_end(&lsm->tables[table]);
+	free(lsm->pins);
+	free(lsm);
+}
+
+static int put_abstract_names(int table, uint32_t generation, const struct image *image)
+{
+	const uint8_t yes = true;
+	int err = 0;
+
+	for (uint32_t i = 0; !err && i < image->socket_count; i++) {
+		const char *name = after_prefix(image_text(image, image->sockets[i].path), "@");
+		struct osbpf_abstract_key key = { .generation = generation };
+
+		/* No socket can have a longer name. */
+		if (!name || strlen(name) >= sizeof(key.name))
+			continue;
+		memcpy(key.name, name, strlen(name));
+		err = bpf_map_update_elem(table, &key, &yes, BPF_ANY);
+	}
+	return err;
+}
+
+int lsm_fill(struct lsm *lsm, uint32_t generation, const struct image *image,
+	     struct failure *failure)
+{
+	AUTO(free) struct osbpf_file_page *pages = NULL;
+	uint32_t page_count;
+	int err = file_tables_build(image, failure, &pages, &page_count);
+
+	if (err)
+		return err;
+	for (uint32_t i = 0; !err && i < page_count; i++) {
+		const struct osbpf_file_key key = { generation, i };
+
+		err = bpf_map_update_elem(lsm->tables[TABLE_FILES], &key, &pages[i], BPF_ANY);
+	}
+	err = err ?: put_abstract_names(lsm->tables[TABLE_ABSTRACT], generation, image);
+	if (err == -E2BIG)
+		return fail(failure, err, "the kernel's file tables are full; unload a sandbox");
+	return err ? fail(failure, err, "cannot write the file rules to the kernel: %m") : 0;
+}
+
+/* Each key is deleted once the next is known, as going on from a deleted one starts again. */
+static int table_sweep(int table, bool (*is_live)(uint32_t owner, void *context), void *context)
+{
+	union table_key key, next;
+	int err = bpf_map_get_next_key(table, NULL, &next);
+
+	while (!err) {
+		key = next;
+		err = bpf_map_get_next_key(table, &key, &next);
+		if (!is_live(key.owner, context))
+			bpf_map_delete_elem(table, &key);
+	}
+	return err == -ENOENT ? 0 : err;
+}
+
+int lsm_sweep(struct lsm *lsm, bool (*is_live)(uint32_t generation, void *context), void *context)
+{
+	return table_sweep(lsm->tables[TABLE_FILES], is_live, context)
+		       ?:
+
+		       table_sweep(lsm->tables[TABLE_ABSTRACT], is_live, context);
+}
+
+int lsm_watch_descriptors(struct lsm *lsm, bool on, struct failure *failure)
+{
+	return lsm_programs_watch(lsm->pins, on, failure);
+}
+
+int lsm_spare_descriptor(struct lsm *lsm, uint32_t sandbox, int fd, int flags)
+{
+	const int table = lsm->tables[TABLE_SPARED], mode = flags & O_ACCMODE;
+	struct osbpf_spared_key key = { .sandbox = sandbox };
+	AUTO(free) char *info = NULL;
+	const char *mount, *inode;
+	char path[PATH_MAX];
+	uint32_t rights = 0;
+	int err;
+
+	/* Unlike stat(), this gives the kernel's own numbers on every file system. */
+	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", fd);
+	err = file_read(AT_FDCWD, path, FDINFO_MAX, &info, NULL);
+	if (err)
+		return err;
+	mount = strstr(info, "\nmnt_id:");
+	inode = strstr(info, "\nino:");
+	if (!mount || !inode)
+		return -EBADMSG;
+	key.mount = strtoul(strchr(mount, ':') + 1, NULL, 10);
+	key.inode = strtoull(strchr(inode, ':') + 1, NULL, 10);
+
+	bpf_map_lookup_elem(table, &key, &rights);
+	rights |= (mode == O_WRONLY ? 0 : OSBPF_RIGHT_READ) |
+		  (mode == O_RDONLY ? 0 : OSBPF_RIGHT_WRITE);
+	return bpf_map_update_elem(table, &key, &rights, BPF_ANY);
+}
+
+static bool is_another_sandbox(uint32_t sandbox, void *removed)
+{
+	return sandbox != *(const uint32_t *)removed;
+}
+
+int lsm_forget_sandbox(struct lsm *lsm, uint32_t sandbox)
+{
+	return table_sweep(lsm->tables[TABLE_SPARED], is_another_sandbox, &sandbox);
+}
