@@ -80,6 +80,12 @@ void echoes_add_exact(struct echoes *echoes, const char *text, const char *repla
 		echoes->in_word[(unsigned char)text[i]] = true;
 }
 
+void echoes_merge(struct echoes *echoes, const struct echoes *from)
+{
+	for (const struct echo *echo = from->list; echo; echo = echo->next)
+		echoes_add_exact(echoes, echo->text, echo->replacement);
+}
+
 /* How common encoders write characters. */
 static const struct escaping {
 	const char *escaped; /* NULL: all but letters, digits and `kept`. */
@@ -258,14 +264,19 @@ void scrubber_flush(struct scrubber *scrubber, struct buffer *out)
 	release(scrubber, scrubber->held.length, out);
 }
 
-bool echoes_scrub(const struct echoes *echoes, struct buffer *message)
+bool echoes_occur(const struct echoes *echoes, const char *text, size_t length)
 {
-	struct scrubber scrubber = { .echoes = echoes };
 	size_t at = 0;
 
-	if (!find_echo(echoes, message->data, message->length, message->length, &at))
-		return false;
+	return find_echo(echoes, text, length, length, &at);
+}
+
+void echoes_scrub(const struct echoes *echoes, struct buffer *message, bool keeps_length)
+{
+	struct scrubber scrubber = { .echoes = echoes, .keeps_length = keeps_length };
+
+	if (!echoes_occur(echoes, message->data, message->length))
+		return;
 	buffer_swap(&scrubber.held, message);
 	scrubber_flush(&scrubber, message);
-	return true;
 }

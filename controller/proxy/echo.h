@@ -5,10 +5,8 @@
  */
 #pragma once
 
+#include "common/secret.h"
 #include "controller/proxy/memory.h"
-
-/* Anything shorter would also be found in ordinary text. */
-#define ECHO_SECRET_MIN 8
 
 /* The spellings to look for, and what to put in their place. */
 struct echoes;
@@ -18,6 +16,7 @@ void echoes_free(struct echoes *echoes);
 void echoes_add_secret(struct echoes *echoes, const char *secret, const char *placeholder);
 /* One spelling only. */
 void echoes_add_exact(struct echoes *echoes, const char *text, const char *replacement);
+void echoes_merge(struct echoes *echoes, const struct echoes *from);
 
 /* Set the first two members and zero the rest. */
 struct scrubber {
@@ -31,5 +30,6 @@ void scrubber_feed(struct scrubber *scrubber, const char *data, size_t length, s
 /* Appends the rest. The scrubber then holds no memory, and can be fed again. */
 void scrubber_flush(struct scrubber *scrubber, struct buffer *out);
 
-/* Scrubs a whole message in place. Returns whether it changed. */
-bool echoes_scrub(const struct echoes *echoes, struct buffer *message);
+/* Scrubs a whole message in place. */
+void echoes_scrub(const struct echoes *echoes, struct buffer *message, bool keeps_length);
+bool echoes_occur(const struct echoes *echoes, const char *text, size_t length);

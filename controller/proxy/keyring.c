@@ -28,7 +28,7 @@ static int read_credentials(struct keyring *keyring, json_t *list)
 
 static int read_route(struct keyring *keyring, json_t *object)
 {
-	struct route *route = keyring->route = NEW(struct route);
+	struct model_route *route = keyring->route = NEW(struct model_route);
 	int port, tls;
 
 	if (json_unpack(object, "{s:s, s:s, s?s, s:s, s:i, s:b, s:s, s?s, s?s}", "provider",

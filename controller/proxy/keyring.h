@@ -15,7 +15,7 @@ struct credential {
 	const char *placeholder;
 };
 
-struct route {
+struct model_route {
 	const char *provider;
 	const char *model;
 	const char *vendor_host; /* Diverted as well as inference.local; or NULL. */
@@ -30,7 +30,7 @@ struct keyring {
 	json_t *document; /* Owns the strings. */
 	struct credential *credentials;
 	size_t credential_count;
-	struct route *route; /* Or NULL. */
+	struct model_route *route; /* Or NULL. */
 	struct echoes *echoes;
 };
 

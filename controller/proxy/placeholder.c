@@ -24,7 +24,7 @@ static bool is_key_character(char c)
 static const char *find_mark(const char *text, const char *end, const char **ret_mark)
 {
 	for (; text < end; text++) {
-		if (tolower((unsigned char)*text) != 'o')
+		if (*text != 'o' && *text != 'O')
 			continue;
 		for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
 			size_t length = strlen(marks[i]);
