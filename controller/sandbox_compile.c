@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Hands a sandbox's stored sources and settings to the compiler. */
+#include "controller/core.h"
+
+#include "common/file.h"
+#include "common/text.h"
+#include "common/trust.h"
+#include "controller/provider.h"
+#include "loader/kernel.h"
+
+#include <resolv.h>
+
+#define PATH_PAIRS_MAX 256
+
+struct inputs {
+	struct policy_source sources[POLICY_SOURCES_MAX];
+	size_t source_count;
+	/* The first sources are the draft's, whose texts are decoded copies. */
+	size_t decoded_count;
+	struct policy_mount mounts[PATH_PAIRS_MAX];
+	struct policy_alias aliases[PATH_PAIRS_MAX];
+	json_t *provider_rules;
+};
+
+static void inputs_clear_at_scope_end(struct inputs *inputs)
+{
+	for (size_t i = 0; i < inputs->decoded_count; i++)
+		free((char *)inputs->sources[i].text);
+	json_decref(inputs->provider_rules);
+}
+
+void draft_clear(struct draft *draft)
+{
+	json_decref(MOVE(draft->settings));
+	json_decref(MOVE(draft->sources));
+	image_unref(MOVE(draft->image));
+}
+
+int draft_choose_backend(struct draft *draft, struct failure *failure)
+{
+	const char *forced = json_get_string(draft->settings, "backend") ?: "";
+
+	draft->uses_lsm = kernel_lsm(controller.kernel) && !streq(forced, "landlock");
+	if (streq(forced, "bpf-lsm") && !draft->uses_lsm)
+		return fail(failure, EOPNOTSUPP, "BPF-LSM is not available: %s; see `osbpf doctor`",
+			    kernel_lsm_absence(controller.kernel));
+	return 0;
+}
+
+json_t *sandbox_source(const char *kind, const char *name, const char *text, size_t size)
+{
+	size_t encoded_size = (size + 2) / 3 * 4 + 1;
+	AUTO(free) char *encoded = malloc(encoded_size);
+
+	if (!encoded || b64_ntop((const uint8_t *)text, size, encoded, encoded_size) < 0)
+		return NULL;
+	return json_pack("{s:s,s:s,s:s}", "kind", kind, "name", name, "base64", encoded);
+}
+
+static int decode_source(const json_t *stored, struct policy_source *ret_source)
+{
+	const char *encoded = json_get_string(stored, "base64") ?: "?";
+	const char *kind = json_get_string(stored, "kind") ?: "";
+	size_t capacity = strlen(encoded) + 1;
+	AUTO(free) char *text = calloc(1, capacity);
+	int size = text ? b64_pton(encoded, (uint8_t *)text, capacity) : -1;
+
+	if (size < 0)
+		return text ? -EBADMSG : -ENOMEM;
+	*ret_source = (struct policy_source){
+		.kind = streq(kind, "inherited")  ? SOURCE_INHERITED
+			: streq(kind, "proposal") ? SOURCE_PROPOSAL
+						  : SOURCE_FILE,
+		.name = json_get_string(stored, "name") ?: "",
+		.text = MOVE(text),
+		.size = (size_t)size,
+	};
+	return 0;
+}
+
+static int gather_sources(const struct draft *draft, uid_t owner, struct inputs *inputs,
+			  struct failure *failure)
+{
+	int err = provider_rules(owner, draft->settings, &inputs->provider_rules, failure);
+	const json_t *item;
+	size_t i;
+
+	if (err)
+		return err;
+	if (json_array_size(draft->sources) + json_array_size(inputs->provider_rules) >
+	    POLICY_SOURCES_MAX)
+		return fail(failure, EINVAL, "a sandbox has at most %d policy files and providers",
+			    POLICY_SOURCES_MAX);
+
+	json_array_foreach(draft->sources, i, item) {
+		err = decode_source(item, &inputs->sources[i]);
+		if (err)
+			return fail(failure, err, "cannot read a stored policy file: %m");
+		inputs->source_count = ++inputs->decoded_count;
+	}
+	json_array_foreach(inputs->provider_rules, i, item)
+		inputs->sources[inputs->source_count++] = (struct policy_source){
+			.kind = SOURCE_RULE,
+			.name = json_get_string(item, "file"),
+			.text = json_get_string(item, "text"),
+			.size = json_string_length(json_object_get(item, "text")),
+			.rule_key = json_get_string(item, "key"),
+			.provider = json_get_string(item, "provider"),
+		};
+	return 0;
+}
+
+static int gather_paths(const json_t *settings, struct inputs *inputs,
+			struct policy_context *context, struct failure *failure)
+{
+	const json_t *mounts = json_object_get(settings, "mounts");
+	const json_t *binaries = json_object_get(settings, "binaries");
+	json_t *item;
+	size_t i;
+
+	context->mounts = inputs->mounts;
+	context->mount_count = json_array_size(mounts);
+	context->aliases = inputs->aliases;
+	context->alias_count = json_array_size(binaries);
+	if (MAX(context->mount_count, context->alias_count) > PATH_PAIRS_MAX)
+		return fail(failure, EINVAL, "--mount and --binary are each taken at most %d times",
+			    PATH_PAIRS_MAX);
+
+	json_array_foreach(mounts, i, item) {
+		struct policy_mount *mount = &inputs->mounts[i];
+
+		if (json_unpack(item, "{s:s,s:s!}", "host", &mount->host, "inside",
+				&mount->inside) ||
+		    mount->host[0] != '/' || mount->inside[0] != '/')
+			return fail(failure, EINVAL, "--mount takes two absolute paths");
+	}
+	json_array_foreach(binaries, i, item)
+		if (json_unpack(item, "{s:s,s:s!}", "listed", &inputs->aliases[i].listed, "actual",
+				&inputs->aliases[i].actual))
+			return fail(failure, EINVAL, "--binary takes two paths");
+	return 0;
+}
+
+static void drop_unused_sources(struct draft *draft, const struct inputs *inputs)
+{
+	json_t *kept = json_array();
+
+	for (size_t i = 0; i < inputs->decoded_count; i++)
+		if (inputs->sources[i].kind != SOURCE_INHERITED || draft->image->sources[i].used)
+			json_array_append(kept, json_array_get(draft->sources, i));
+	/* Keeping too many changes no verdict. */
+	if (kept) {
+		json_decref(draft->sources);
+		draft->sources = kept;
+	}
+}
+
+int draft_compile(struct draft *draft, uid_t owner, struct viewpoint viewpoint,
+		  struct diagnostics *diagnostics, struct failure *failure)
+{
+	AUTO(inputs_clear) struct inputs inputs = {};
+	char trust_dir[PATH_MAX];
+	struct policy_context context = {
+		.root_fd = viewpoint.root_fd,
+		.workdir = json_get_string(draft->settings, "workdir"),
+		.home = json_get_string(draft->settings, "home"),
+		.protected_paths = &controller.state_dir,
+		.protected_count = 1,
+		.readable_paths = &(const char *){ trust_dir },
+		.readable_count = 1,
+		.gpu = json_get_flag(draft->settings, "gpu"),
+		.landlock = !draft->uses_lsm,
+	};
+	int err = gather_sources(draft, owner, &inputs, failure)
+			  ?: gather_paths(draft->settings, &inputs, &context, failure);
+
+	if (err)
+		return err;
+	snprintf(trust_dir, sizeof(trust_dir), "%s/" TRUST_DIRECTORY, controller.state_dir);
+
+	account_enter(viewpoint.account);
+	err = policy_compile(inputs.sources, inputs.source_count, &context, diagnostics,
+			     &draft->image);
+	account_leave();
+	if (err)
+		return fail(failure, err,
+			    err == -EINVAL ? "the policy is refused, and nothing has changed"
+					   : "cannot compile the policy: %m");
+	drop_unused_sources(draft, &inputs);
+	return 0;
+}
+
+int draft_compile_for(struct request *request, struct draft *draft, uid_t owner, int root_fd)
+{
+	AUTO(diagnostics_clear) struct diagnostics diagnostics = {};
+	AUTO(close) int own_root_fd = openat(request->caller.proc_fd, "root", O_PATH | O_CLOEXEC);
+	struct viewpoint viewpoint = { &request->caller.peer, root_fd < 0 ? own_root_fd : root_fd };
+	int err;
+
+	if (viewpoint.root_fd < 0)
+		return request_fail(request, errno, "cannot open the caller's root: %m");
+	err = draft_compile(draft, owner, viewpoint, &diagnostics, &request->failure);
+	for (size_t i = 0; i < diagnostics.count; i++)
+		json_append(request->reply.body, "diagnostics",
+			    text_to_json(diagnostics.items[i].text));
+	request->bad_input = err == -EINVAL;
+	return err;
+}
