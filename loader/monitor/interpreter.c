@@ -17,6 +17,10 @@ bool interpreter_of_script(int fd, char ret_path[INTERPRETER_SIZE_MAX])
 
 bool interpreter_is_loader(const char *path)
 {
-	return (after_prefix(path, "/lib") || after_prefix(path, "/usr/lib")) &&
-	       fnmatch("ld-*.so*", basename(path), 0) == 0;
+	static const char *const directories[] = { "/lib", "/lib64", "/usr/lib", "/usr/lib64" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(directories); i++)
+		if (path_within(path, directories[i]))
+			return fnmatch("ld-*.so*", basename(path), 0) == 0;
+	return false;
 }
