@@ -74,3 +74,16 @@ lint-style:
 %.c.tidy: %.c
 	@$(CLANG_TIDY) --quiet $< -- -fno-caret-diagnostics \
 		$(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(HOST_FLAGS))
+
+$(BUILD)/selftests/bin/decide: $(BUILD)/selftests/bench/decide.o $(BUILD)/libosbpf.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(LIBS)
+
+# `make bench PARTS="network control"` measures only those.
+.PHONY: bench
+bench:
+	@scripts/install-deps bench >&2
+	@$(MAKE) -s e2e-programs $(BUILD)/selftests/bin/decide
+	@selftests/as-root env PYTHONPATH=selftests /usr/bin/python3 -m bench $(PARTS)
+
+-include $(BUILD)/selftests/bench/decide.d

@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Starting a command, reloading a policy and making one decision."""
+
+import functools
+import itertools
+
+from harness import BUILD
+from harness.clients import outside
+from harness.instance import endpoint, policy, policy_file
+
+from .lab import milliseconds
+from .rows import Row, in_turn
+
+BWRAP = ["/usr/bin/bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc",
+         "--dev", "/dev", "true"]
+DECISION_CASES = 1000
+
+
+def get(path):
+    return {"allow": {"method": "GET", "path": path}}
+
+
+def many_endpoints(count, domain="example"):
+    return policy_file(policy(endpoints=[
+        endpoint(f"api{number:05}.{domain}", rules=[get(f"/v{number:05}/items/*")])
+        for number in range(count)]))
+
+
+def many_paths(count):
+    rules = [get(f"/v{number:05}/items/*") for number in range(count)]
+    return policy_file(policy(endpoints=[endpoint("api.example", rules=rules)]))
+
+
+def decision_timer(make_policy, host, count):
+    """The cases are spread over all the rules, so that a large policy misses the CPU's caches."""
+    numbers = [f"{case * count // DECISION_CASES:05}" for case in range(DECISION_CASES)]
+    cases = "".join(f"{host.format(number)} /v{number}/items/7\n"
+                    for number in sorted(numbers, key=lambda number: number[::-1]))
+    file = make_policy(count)
+    return lambda: float(outside.run(BUILD / "selftests/bin/decide", file, input=cases).check())
+
+
+def measure(lab):
+    command = lab.command_timer()
+    small = many_endpoints(5)
+    box = lab.osbpf.sandbox(small)
+    named, transient, bwrap = in_turn(
+        101, functools.partial(command, "run", "--name", box.name, "--", "true"),
+        functools.partial(command, "run", "--policy", small, "--", "true"),
+        functools.partial(milliseconds, outside.prober(), "succeed", *BWRAP))
+    yield Row("`run --name N -- true`", "ms", named, "bubblewrap", bwrap, at_most=0.6)
+    yield Row("`run --policy F -- true`", "ms", transient, "bubblewrap", bwrap, at_most=1)
+
+    files = itertools.cycle(many_endpoints(1000, domain) for domain in ("example", "test"))
+    (reloads,) = in_turn(15, lambda: command("load", next(files), "--name", box.name))
+    yield Row("Reload of 1,000 endpoints", "ms", reloads, at_most=100)
+
+    for shape, make_policy, host in (("endpoints", many_endpoints, "api{}.example"),
+                                     ("paths on one host", many_paths, "api.example")):
+        large, few = in_turn(5, *(decision_timer(make_policy, host, n) for n in (10_000, 10)))
+        yield Row(f"One decision, 10,000 {shape}", "ns", large, "10 rules", few, at_most=1.2)

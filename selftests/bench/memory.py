@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Memory at rest, for each live sandbox and for each idle connection."""
+
+import os
+import re
+import resource
+import subprocess
+import time
+from pathlib import Path
+
+from harness import wait_until
+from harness.clients import PYTHON
+from harness.instance import endpoint, policy, policy_file
+
+from .rows import Row
+from .servers import UPSTREAM, start_upstream
+
+SANDBOXES = 1000
+CONNECTIONS, CLIENTS = 10_000, 4
+SETTLE_SECONDS = 2
+
+HOLD_CONNECTIONS = """
+import http.client, ssl, sys
+context = ssl.create_default_context()
+held = [http.client.HTTPSConnection(sys.argv[1], context=context) for _ in range(int(sys.argv[2]))]
+for connection in held:
+    connection.request("GET", "/api/item")
+    assert len(connection.getresponse().read()) == 1024
+print("idle", flush=True)
+sys.stdin.read()
+"""
+
+
+def numbers_after(label, text):
+    return sum(map(int, re.findall(rf"^{label}:\s+(\d+)", text, re.M)))
+
+
+def kilobytes(lab, *cgroups):
+    """Of osbpf's own processes in the cgroups (proportional set size), and of its kernel maps."""
+    time.sleep(SETTLE_SECONDS)
+    processes = [Path(f"/proc/{pid}") for each in (lab.osbpf.cgroup, *cgroups)
+                 for pid in each.pids()]
+    resident = sum(numbers_after("Pss", (path / "smaps_rollup").read_text()) for path in processes
+                   if (path / "exe").readlink().name.startswith("osbpf"))
+    descriptors = map(Path.read_text, Path(f"/proc/{lab.osbpf.pid('controller')}/fdinfo").iterdir())
+    maps = {numbers_after("map_id", text): numbers_after("memlock", text)
+            for text in descriptors if "map_type" in text}
+    return resident + sum(maps.values()) / 1024
+
+
+def measure(lab):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    start_upstream(lab)
+    file = policy_file(policy(endpoints=[endpoint(UPSTREAM, access="read-only")]))
+    at_rest = kilobytes(lab)
+    yield Row("Memory at rest", "MB", [at_rest / 1024], at_most=20)
+
+    callers = lab.cgroup()
+    boxes = [lab.osbpf.sandbox(file) for _ in range(SANDBOXES)]
+    loaded = kilobytes(lab)
+    yield Row("Memory for each of 1,000 loaded sandboxes", "KB", [(loaded - at_rest) / SANDBOXES],
+              at_most=256)
+
+    with open(os.devnull, "w") as nowhere:
+        waiting = [box.popen("sh", "-c", "echo; exec cat", cgroup=callers, stderr=nowhere)
+                   for box in boxes]
+    assert all(each.stdout.readline() for each in waiting)
+    yield Row("The same, each with a `run` in progress", "KB",
+              [(kilobytes(lab, callers) - at_rest) / SANDBOXES], at_most=256)
+    for each in waiting:
+        each.stdin.close()
+    wait_until(lambda: not callers.pids(), "the runs to end")
+
+    before = kilobytes(lab)
+    clients = [box.popen(PYTHON, "-c", HOLD_CONNECTIONS, UPSTREAM, CONNECTIONS // CLIENTS,
+                         stderr=subprocess.STDOUT) for box in boxes[:CLIENTS]]
+    for client in clients:
+        assert client.stdout.readline() == "idle\n", client.stdout.read()
+    yield Row("Memory for each of 10,000 idle connections", "KB",
+              [(kilobytes(lab) - before) / CONNECTIONS], at_most=64)
