@@ -4,6 +4,7 @@
 #include "common/file.h"
 #include "loader/lsm_programs.h"
 #include "loader/lsm_support.h"
+#include "loader/rows.h"
 #include "policy-compiler/file_tables.h"
 #include "policy-compiler/image.h"
 
@@ -32,14 +33,6 @@ static const char *const table_names[TABLE_COUNT] = {
 struct lsm {
 	char *pins;
 	int tables[TABLE_COUNT];
-};
-
-/* Every table's key starts with its owner: a generation, or a sandbox. */
-union table_key {
-	uint32_t owner;
-	struct osbpf_file_key page;
-	struct osbpf_abstract_key abstract;
-	struct osbpf_spared_key spared;
 };
 
 static const char *table_path(char path[PATH_MAX], const struct lsm *lsm, enum table table)
@@ -155,27 +148,26 @@ int lsm_fill(struct lsm *lsm, uint32_t generation, const struct image *image,
 	return err ? fail(failure, err, "cannot write the file rules to the kernel: %m") : 0;
 }
 
-/* Each key is deleted once the next is known, as going on from a deleted one starts again. */
-static int table_sweep(int table, bool (*is_live)(uint32_t owner, void *context), void *context)
-{
-	union table_key key, next;
-	int err = bpf_map_get_next_key(table, NULL, &next);
+struct sweep {
+	bool (*is_live)(uint32_t generation, void *context);
+	void *context;
+};
 
-	while (!err) {
-		key = next;
-		err = bpf_map_get_next_key(table, &key, &next);
-		if (!is_live(key.owner, context))
-			bpf_map_delete_elem(table, &key);
-	}
-	return err == -ENOENT ? 0 : err;
+/* Each key starts with its generation. */
+static bool is_dead(const void *key, void *context)
+{
+	const struct sweep *sweep = context;
+
+	return !sweep->is_live(*(const uint32_t *)key, sweep->context);
 }
 
 int lsm_sweep(struct lsm *lsm, bool (*is_live)(uint32_t generation, void *context), void *context)
 {
-	return table_sweep(lsm->tables[TABLE_FILES], is_live, context)
-		       ?:
+	struct sweep sweep = { is_live, context };
 
-		       table_sweep(lsm->tables[TABLE_ABSTRACT], is_live, context);
+	return rows_visit(lsm->tables[TABLE_FILES], sizeof(struct osbpf_file_key), is_dead, &sweep)
+		       ?: rows_visit(lsm->tables[TABLE_ABSTRACT], sizeof(struct osbpf_abstract_key),
+				     is_dead, &sweep);
 }
 
 int lsm_watch_descriptors(struct lsm *lsm, bool on, struct failure *failure)
@@ -211,12 +203,13 @@ int lsm_spare_descriptor(struct lsm *lsm, uint32_t sandbox, int fd, int flags)
 	return bpf_map_update_elem(table, &key, &rights, BPF_ANY);
 }
 
-static bool is_another_sandbox(uint32_t sandbox, void *removed)
+static bool belongs_to(const void *key, void *sandbox)
 {
-	return sandbox != *(const uint32_t *)removed;
+	return ((const struct osbpf_spared_key *)key)->sandbox == *(const uint32_t *)sandbox;
 }
 
 int lsm_forget_sandbox(struct lsm *lsm, uint32_t sandbox)
 {
-	return table_sweep(lsm->tables[TABLE_SPARED], is_another_sandbox, &sandbox);
+	return rows_visit(lsm->tables[TABLE_SPARED], sizeof(struct osbpf_spared_key), belongs_to,
+			  &sandbox);
 }
