@@ -30,6 +30,7 @@ struct policy_source {
 	const char *name; /* as messages show it */
 	const char *text;
 	size_t size;
+	uint32_t sections; /* SOURCE_INHERITED: as the old image had it; 0 for all */
 	/* SOURCE_RULE only. Files may not use the keys `_provider_*` and `_inference`. */
 	const char *rule_key;
 	const char *provider; /* binds the endpoints to this provider, or NULL */

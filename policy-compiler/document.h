@@ -34,9 +34,9 @@ struct node {
 	size_t count;
 };
 
-#define NODE_FOREACH(item, node)                                                                   \
-	for (const struct node *item = (node) ? (node)->items : NULL;                              \
-	     (item) && (item) < (node)->items + (node)->count; (item)++)
+#define NODE_FOREACH(item, parent)                                                                 \
+	for (const struct node *item = (parent) ? (parent)->items : NULL;                          \
+	     (item) && (item) < (parent)->items + (parent)->count; (item)++)
 
 struct document;
 

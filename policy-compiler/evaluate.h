@@ -26,7 +26,7 @@ enum policy_reason {
 	POLICY_ADDRESS_REFUSED,
 	POLICY_NO_SELECTOR,
 	POLICY_ENCODED_SLASH,
-	POLICY_BAD_QUERY,
+	POLICY_UPGRADE_REQUIRED,
 	POLICY_UPGRADE_REFUSED,
 	POLICY_WRONG_METHOD,
 	POLICY_UNREGISTERED_QUERY,
@@ -45,6 +45,8 @@ struct decision {
 	const struct image_matcher *matcher;
 	/* Requests: not settled until each operation in it has passed evaluate_operation(). */
 	bool needs_operations;
+	/* WebSocket upgrades: read each text message as GraphQL. */
+	bool graphql_messages;
 };
 
 /* "deny", "allow" or "audit". */
@@ -90,7 +92,7 @@ struct policy_connection {
 	bool loopback;	   /* dial this host's loopback, without resolving the name */
 	uint32_t middlewares; /* mask of image->middlewares */
 	/* Private. */
-	const struct image_endpoint *first, *catch_all, *widest;
+	const struct image_endpoint *first, *catch_all;
 };
 
 /* Names come from host_name_normalise(). Check what they resolve to with evaluate_address(). */
@@ -156,3 +158,7 @@ struct decision evaluate_unix_socket(const struct image *image, const char *path
 
 /* Connections from this host to a port of the sandbox. */
 struct decision evaluate_listen(const struct image *image, uint16_t port);
+
+/* Whether the endpoint's reach includes the address. */
+bool evaluate_reach(const struct image *image, const struct image_endpoint *endpoint,
+		    const struct in6_addr *address);

@@ -27,6 +27,11 @@ struct span {
 	uint32_t count;
 };
 
+/* `item` points at each record of the span in turn. */
+#define SPAN_FOREACH(item, table, span)                                                            \
+	for (__auto_type item = (table) + (span).first;                                            \
+	     (item) < (table) + (span).first + (span).count; (item)++)
+
 /* Line 0 means that no file says it. */
 struct location {
 	uint32_t source;
@@ -38,6 +43,7 @@ struct location {
 struct image_source {
 	text_ref name;
 	bool used;
+	uint32_t sections; /* to be handed back with the source when it is inherited */
 };
 
 /* Files */
@@ -126,7 +132,7 @@ struct image_settings {
 	text_ref workdir;	    /* free of symlinks, as is the home */
 	text_ref home;
 	bool workdir_granted; /* whether the workload may at least read it */
-	bool private_home;    /* a FILE_PRIVATE rule is at `home`; else the real one is granted */
+	bool private_home;    /* else the policy grants the real one */
 	bool gpu;
 	bool hard_requirement;
 	bool exec_allowlist;
@@ -221,6 +227,14 @@ struct image_endpoint {
 	uint32_t rule;
 	text_ref host; /* lower case; unset when there is none */
 	text_ref selector;
+	uint32_t specificity; /* of the selector */
+	/*
+	 * The paths that it selects, and those where its allows and its denies hold: start states
+	 * in image->request_cells, or AUTOMATON_DEAD for every path.
+	 */
+	uint32_t selects;
+	uint32_t allows_within;
+	uint32_t denies_within;
 	struct span hosts;    /* ids */
 	struct span ports;    /* ascending */
 	struct span ranges;   /* of image->ranges */
@@ -241,7 +255,6 @@ struct image_endpoint {
 	bool allow_registered_queries;
 	bool mcp_strict_tool_names;
 	bool mcp_allow_known_methods;
-	bool mcp_has_tool_allows;
 	uint32_t mcp_revisions;
 	uint32_t max_body_bytes;
 	struct span persisted; /* of image->persisted, sorted by id */
@@ -283,13 +296,17 @@ struct image_middleware {
 
 /* The first byte fed to a host's index. What follows it selects a set of matchers. */
 enum index_key {
-	INDEX_SELECTOR = 1, /* a path; selects endpoints instead */
+	INDEX_SELECTOR = 1, /* a path; selects endpoints instead, as SELECTED_ says */
 	INDEX_PATH,
 	INDEX_OPERATION_NAME,
 	INDEX_FIELD,
 	INDEX_RPC_METHOD,
 	INDEX_TOOL,
 };
+
+#define SELECTED_ENDPOINT(id) ((id) >> 1)
+/* Set when the selector matches the path less its trailing slash. */
+#define SELECTED_BUT_FOR_SLASH 1U
 
 /* Any of some globs. With none, there is no test. */
 struct image_globs {
@@ -314,6 +331,9 @@ struct image_matcher {
 	uint32_t endpoint;
 	enum matcher_kind kind;
 	bool denies;
+	bool core_only;	       /* MCP: only the methods that the revision defines */
+	bool skips_tool_calls; /* MCP: other matchers say which tools may be called */
+	bool is_preset;
 	uint8_t graphql_types; /* mask of 1 << enum graphql_type */
 	struct span methods;   /* texts; none means any */
 	text_ref path;
@@ -323,6 +343,8 @@ struct image_matcher {
 	text_ref summary;	/* such as "GET /v1/items" or "access: read-only" */
 	struct location at;
 };
+
+#define PERSISTED_FIELDS_MAX 64
 
 struct image_persisted {
 	text_ref id;
@@ -409,6 +431,15 @@ struct span image_hosts_of_address(const struct image *image, const struct in6_a
 
 /* Binary ids, globs' included. */
 struct span image_binaries_of_path(const struct image *image, const char *path);
+
+/* Whether ascending words include the value. */
+bool image_words_have(const struct image *image, struct span span, uint32_t value);
+
+/* Where the search for a grant starts in image->grant_slots, before masking. */
+uint32_t image_grant_hash(uint32_t host, uint16_t port, uint32_t binary);
+
+/* The order of image->files: as strcmp(), but with '/' before every other byte. */
+int image_path_compare(const char *a, const char *b);
 
 const struct image_grant *image_find_grant(const struct image *image, uint32_t host, uint16_t port,
 					   uint32_t binary);

@@ -25,3 +25,9 @@ int target_parse(struct target *target, const char *text, size_t length);
 
 /* Lowers the case and drops a final dot. -EINVAL unless it is labels of letters, digits, - and _ */
 int host_name_normalise(const char *text, size_t length, char ret_name[HOST_NAME_LENGTH_MAX + 1]);
+
+/* The byte that `%HH` at the start of the text stands for, or -EINVAL. */
+int percent_decode(const char *text, size_t length);
+
+/* Writes a byte of a path segment as a canonical path has it. Returns how many it wrote, 1 or 3. */
+size_t target_encode_byte(char *out, unsigned char byte);
