@@ -53,12 +53,19 @@ struct osbpf_counters {
 	__u64 events_lost;
 };
 
+/* In rising order of who may lift it. */
+enum osbpf_quarantine {
+	OSBPF_QUARANTINE_NONE,
+	OSBPF_QUARANTINE_BY_OWNER,
+	OSBPF_QUARANTINE_BY_ROOT,
+};
+
 /* Row `id % OSBPF_SANDBOXES_MAX` of osbpf_sandboxes. */
 struct osbpf_sandbox {
 	__u32 id; /* 0: the row is free */
 	/* Starts the key of every policy row. Read it once per decision. 0 has no rows. */
 	__u32 generation;
-	__u32 quarantined;
+	enum osbpf_quarantine quarantined;
 	/* One bit for each flow rule that has fired. */
 	__u32 marks;
 	struct osbpf_counters counters;

@@ -3,6 +3,7 @@
 #include "common/cgroup.h"
 #include "common/file.h"
 #include "loader/kernel_private.h"
+#include "loader/lsm.h"
 #include "loader/rows.h"
 
 #include <bpf/bpf.h>
@@ -41,6 +42,20 @@ static uint32_t level_of(const struct kernel *kernel, const char *path)
 	return level;
 }
 
+static bool has_old_files(const struct osbpf_binding *binding)
+{
+	return (binding->flags & OSBPF_BINDING_ATTACHED) && (binding->flags & OSBPF_BINDING_FILES);
+}
+
+/* The hooks on every read and write are on only while some binding needs them. */
+static void watch_only_if_needed(const struct kernel *kernel)
+{
+	struct failure unheard;
+
+	if (kernel->lsm && kernel->bindings_with_old_files == 0)
+		lsm_watch_descriptors(kernel->lsm, false, &unheard);
+}
+
 /* Keeps the hints that let programs skip most look-ups in osbpf_cgroups. */
 static void hints_change(struct kernel *kernel, const struct osbpf_binding *binding, int change)
 {
@@ -48,6 +63,7 @@ static void hints_change(struct kernel *kernel, const struct osbpf_binding *bind
 	uint64_t bit = UINT64_C(1) << binding->level;
 
 	instance->cgroup_filter[binding->cgroup % OSBPF_CGROUP_FILTER_SIZE] += change;
+	kernel->bindings_with_old_files += has_old_files(binding) ? change : 0;
 	kernel->bindings_at_level[binding->level] += change;
 	if (kernel->bindings_at_level[binding->level])
 		instance->cgroup_levels |= bit;
@@ -134,8 +150,16 @@ int kernel_bind(struct kernel *kernel, const char *path, const struct osbpf_bind
 		return fail(failure, ERANGE, "%s is not 1 to %d levels below the root cgroup", path,
 			    OSBPF_CGROUP_LEVELS_MAX - 1);
 
+	if ((binding.flags & OSBPF_BINDING_FILES) && !kernel->lsm)
+		return fail(failure, EOPNOTSUPP, "%s", kernel->lsm_absence.text);
+	err = has_old_files(&binding) ? lsm_watch_descriptors(kernel->lsm, true, failure) : 0;
+	if (err)
+		return err;
+
 	sandbox->was_bound = true;
 	err = bind_cgroup(kernel, fd, &binding);
+	if (err)
+		watch_only_if_needed(kernel);
 	if (err == -EPERM)
 		return fail(
 			failure, err,
@@ -171,6 +195,8 @@ void kernel_unbind(struct kernel *kernel, uint64_t cgroup, const char *path)
 	if (binding_read(kernel, cgroup, &binding) == 0) {
 		bpf_map_delete_elem(kernel_map(kernel, MAP_CGROUPS), &cgroup);
 		hints_change(kernel, &binding, -1);
+		if (has_old_files(&binding))
+			watch_only_if_needed(kernel);
 	}
 	if (fd < 0 || bpf_map_lookup_elem(kernel_map(kernel, MAP_ATTACHED), &cgroup, &attachment))
 		return;
@@ -196,6 +222,7 @@ static bool count_or_drop(const void *key, void *context)
 	if (binding_read(stock->kernel, cgroup, &binding) ||
 	    cgroup_path_of(cgroup, path) == -ESTALE)
 		return true;
+	stock->kernel->bindings_with_old_files += has_old_files(&binding);
 	stock->kernel->bindings_at_level[binding.level]++;
 	stock->levels |= UINT64_C(1) << binding.level;
 	stock->filter[cgroup % OSBPF_CGROUP_FILTER_SIZE]++;
@@ -215,6 +242,7 @@ int bindings_adopt(struct kernel *kernel)
 	for (size_t i = 0; i < OSBPF_CGROUP_FILTER_SIZE; i++)
 		__atomic_store_n(&instance->cgroup_filter[i], stock.filter[i], __ATOMIC_RELAXED);
 	instance->cgroup_levels = stock.levels;
+	watch_only_if_needed(kernel);
 	return 0;
 }
 

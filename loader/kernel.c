@@ -80,13 +80,13 @@ int kernel_open(const char *pin_dir, struct failure *failure, struct kernel **re
 	err = pins_open(pin_dir, failure, &kernel->pins);
 	if (err)
 		return err;
-	err = adopt_state(kernel);
-	if (err)
-		return fail(failure, err, "cannot adopt the state in %s: %m", pin_dir);
-
 	err = lsm_open(pin_dir, &kernel->lsm_absence, &kernel->lsm);
 	if (err && err != -EOPNOTSUPP)
 		return fail(failure, err, "%s", kernel->lsm_absence.text);
+
+	err = adopt_state(kernel);
+	if (err)
+		return fail(failure, err, "cannot adopt the state in %s: %m", pin_dir);
 
 	err = sweeper_start(kernel->pins, kernel->lsm, &kernel->sweeper);
 	if (err)
@@ -275,7 +275,7 @@ int kernel_publish(struct kernel *kernel, uint32_t id, struct image *image, bool
 	return 0;
 }
 
-void kernel_quarantine(struct kernel *kernel, uint32_t id, bool quarantined)
+void kernel_quarantine(struct kernel *kernel, uint32_t id, enum osbpf_quarantine quarantined)
 {
 	struct kernel_sandbox *sandbox = kernel_find_sandbox(kernel, id);
 

@@ -83,7 +83,7 @@ int kernel_keep_socket(struct kernel *kernel, uint64_t cgroup_id, int socket_fd,
 		       uint64_t start_ticks);
 
 /* Drops every packet of the sandbox and refuses its connections, or stops doing so. */
-void kernel_quarantine(struct kernel *kernel, uint32_t id, bool quarantined);
+void kernel_quarantine(struct kernel *kernel, uint32_t id, enum osbpf_quarantine quarantined);
 
 #define KERNEL_NAME_TARGETS_MAX OSBPF_NAME_TARGETS_MAX
 

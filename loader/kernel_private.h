@@ -23,6 +23,7 @@ struct kernel {
 	struct failure lsm_absence;
 	struct kernel_sandbox *sandboxes[OSBPF_SANDBOXES_MAX];
 	uint32_t bindings_at_level[OSBPF_CGROUP_LEVELS_MAX];
+	uint32_t bindings_with_old_files;
 };
 
 static inline int kernel_map(const struct kernel *kernel, enum map_id map)
