@@ -16,7 +16,7 @@ struct image;
 struct proxy_link;
 
 /* Also opens the CA, so the files of common/trust.h exist afterwards. */
-int proxy_link_start(struct controller *controller, struct failure *failure,
+int proxy_link_start(struct controller *owner, struct failure *failure,
 		     struct proxy_link **ret_link);
 /* Ends the proxy and waits for it. */
 void proxy_link_stop(struct proxy_link *link);

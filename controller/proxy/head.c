@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #define FIELDS_AT_FIRST 16
+#define DECIMAL 10
 
 void head_init(struct head *head, struct obstack *arena)
 {
@@ -79,4 +80,15 @@ char *head_printf(struct head *head, const char *format, ...)
 	va_end(arguments);
 	obstack_1grow(head->arena, '\0');
 	return obstack_finish(head->arena);
+}
+
+const char *decimal_text(uint64_t number, char out[DECIMAL_TEXT_SIZE])
+{
+	char *first = out + DECIMAL_TEXT_SIZE - 1;
+
+	*first = '\0';
+	do
+		*--first = (char)('0' + number % DECIMAL);
+	while (number /= DECIMAL);
+	return first;
 }

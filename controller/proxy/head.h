@@ -36,6 +36,7 @@ struct head {
 	const char *authority;
 	const char *path;  /* Canonical, by the time that filters see it. */
 	const char *query; /* Without the '?', as sent; or NULL. */
+	bool accepts_trailers;
 
 	/* Responses. */
 	unsigned int status;
@@ -46,6 +47,8 @@ void head_init(struct head *head, struct obstack *arena);
 
 /* Names are compared without regard to case. */
 bool field_is(const struct field *field, const char *name);
+#define FIELD_IS(field, literal)                                                                   \
+	((field)->name_length == sizeof(literal) - 1 && field_is(field, literal))
 /* The first field of that name, or NULL. */
 struct field *head_find(const struct head *head, const char *name);
 /* Its value, or NULL. */
@@ -63,3 +66,8 @@ void field_set_value(struct field *field, const char *value);
 /* Strings in the head's arena. */
 char *head_copy(struct head *head, const char *text, size_t length);
 char *head_printf(struct head *head, const char *format, ...) PRINTF_LIKE(2);
+
+#define DECIMAL_TEXT_SIZE sizeof("18446744073709551615")
+
+/* Returns the digits, which lie somewhere in `out`. Every message needs this; printf is slow. */
+const char *decimal_text(uint64_t number, char out[DECIMAL_TEXT_SIZE]);

@@ -11,10 +11,13 @@
 #define SANDBOX_IDLE_UPSTREAMS_MAX 256
 #define SANDBOX_QUERIES_MAX 256
 #define SANDBOX_WIDE_WINDOWS_MAX 32
+/* Of the bodies that filters are gathering. */
+#define SANDBOX_COLLECTED_SIZE_MAX (256U << 20)
 
 /* Names and values, and HEAD_FIELD_COST for each field. */
 #define HEAD_SIZE_MAX (64U << 10)
 #define HEAD_FIELD_COST 32
+#define HEAD_TOO_LARGE "the head is over 64 KiB"
 
 /* A side that has this much waiting to be sent is congested, and is given no more to send. */
 #define BACKLOG_MAX (64U << 10)

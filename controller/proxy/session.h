@@ -7,6 +7,8 @@
 #include "controller/proxy/tenant.h"
 #include "policy-compiler/evaluate.h"
 
+struct osbpf_flow;
+
 /* Where an upstream connection really leads, for checking it again. */
 struct peer {
 	bool known; /* Not if a company proxy had to resolve the name. */
@@ -15,7 +17,7 @@ struct peer {
 
 struct session {
 	struct tenant *tenant;
-	/* Of tenant->policy.image. Valid once `judged`, which it is for every filter. */
+	/* Of tenant->policy.image. Valid once `granted`, which it is for every filter. */
 	struct policy_connection policy;
 	struct destination destination;
 	const char *rule;
@@ -23,13 +25,17 @@ struct session {
 	/* The process. */
 	uint32_t pid;
 	bool attached;
+	bool decrypted; /* `attach --decrypt` */
+	bool observed;	/* `attach --audit`: what the rules refuse is logged, and let through. */
 	const char *binary;
 	struct audit_text ancestors;
 	struct audit_text invoked; /* Paths as given to exec, each ended by NUL. */
 
 	/* A program that dialled a real address is judged once it has said which host it wants. */
 	bool judged;
+	bool granted; /* A judged session that is not granted is an observed one. */
 	bool by_address;
+	bool dialled_by_name;
 	struct in6_addr dialled;
 	char host[HOST_NAME_LENGTH_MAX + 1];
 
@@ -53,16 +59,20 @@ struct audit_event session_event(const struct session *session, enum audit_kind 
 void session_log(const struct session *session, enum audit_verdict verdict, uint8_t flags,
 		 const char *format, ...) PRINTF_LIKE(4);
 
-/* Takes an accepted socket. One that the kernel did not send here is closed. */
-void session_accept(int fd, uint64_t netns_cookie, const struct sockaddr *peer);
+/* Takes the socket. */
+void session_start(struct tenant *tenant, int fd, const struct osbpf_flow *flow);
 
 /* Judges the connection as one to this name or, if NULL, to the dialled address. Logs a denial. */
 bool session_judge(struct session *session, const char *name);
+/* Whether the dialled address, or a name for it in /etc/hosts, is allowed. Logs nothing. */
+bool session_address_is_allowed(const struct session *session);
 
 enum policy_stream session_stream(const struct session *session);
 /* Whether bytes that the proxy does not understand may pass. */
 bool session_may_relay(const struct session *session);
 bool session_may_reach(struct session *session, const struct peer *peer);
+/* Whether its endpoint has `allowed_ips`. */
+bool session_is_held_to_ranges(const struct session *session);
 
 /* After the tenant's policy has changed. */
 void session_recheck(struct session *session);

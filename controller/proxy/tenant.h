@@ -25,6 +25,7 @@ struct tenant {
 	unsigned int idle_upstreams;
 	unsigned int queries;
 	unsigned int wide_windows;
+	size_t collected_size;
 	unsigned int references;
 	UT_hash_handle hh;
 };
@@ -38,7 +39,8 @@ struct tenant *tenant_find(uint32_t id);
 void tenant_set(uint32_t id, const struct tenant_policy *policy);
 void tenant_remove(uint32_t id);
 
-/* A reference keeps the memory, not the policy: a removed tenant is quarantined and has no image. */
+/* A reference keeps the memory, not the policy: a removed tenant is quarantined and has no image.
+ */
 struct tenant *tenant_ref(struct tenant *tenant);
 void tenant_unref(struct tenant *tenant);
 

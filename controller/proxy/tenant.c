@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "controller/proxy/tenant.h"
+
+#include "controller/proxy/keyring.h"
+#include "controller/proxy/pool.h"
+#include "controller/proxy/session.h"
+
+#include <utlist.h>
+
+static struct tenant *tenants;
+static long free_sockets;
+
+void tenants_init(unsigned int socket_budget)
+{
+	free_sockets = socket_budget;
+}
+
+struct tenant *tenant_find(uint32_t id)
+{
+	struct tenant *tenant;
+
+	HASH_FIND(hh, tenants, &id, sizeof(id), tenant);
+	return tenant;
+}
+
+static void replace_policy(struct tenant *tenant, const struct tenant_policy *policy)
+{
+	struct tenant_policy old = tenant->policy;
+	struct session *session, *next;
+
+	tenant->policy = *policy;
+	DL_FOREACH_SAFE(tenant->sessions, session, next)
+		session_recheck(session);
+	pool_drop_unused(tenant);
+
+	image_unref(old.image);
+	keyring_unref(old.keyring);
+}
+
+void tenant_set(uint32_t id, const struct tenant_policy *policy)
+{
+	struct tenant *tenant = tenant_find(id);
+
+	if (!tenant) {
+		tenant = tenant_ref(NEW(struct tenant));
+		tenant->id = id;
+		HASH_ADD(hh, tenants, id, sizeof(id), tenant);
+	}
+	replace_policy(tenant, policy);
+}
+
+void tenant_remove(uint32_t id)
+{
+	struct tenant *tenant = tenant_find(id);
+
+	if (!tenant)
+		return;
+	HASH_DEL(tenants, tenant);
+	replace_policy(tenant, &(struct tenant_policy){ .quarantined = true });
+	tenant_unref(tenant);
+}
+
+struct tenant *tenant_ref(struct tenant *tenant)
+{
+	tenant->references++;
+	return tenant;
+}
+
+void tenant_unref(struct tenant *tenant)
+{
+	if (--tenant->references == 0)
+		free(tenant);
+}
+
+bool tenant_may_add_socket(const struct tenant *tenant)
+{
+	return tenant->sockets < MIN(SANDBOX_SOCKETS_MAX, SANDBOX_SOCKET_SHARE * free_sockets);
+}
+
+void tenant_add_socket(struct tenant *tenant)
+{
+	tenant_ref(tenant)->sockets++;
+	free_sockets--;
+}
+
+void tenant_drop_socket(struct tenant *tenant)
+{
+	tenant->sockets--;
+	free_sockets++;
+	tenant_unref(tenant);
+}
