@@ -46,11 +46,12 @@ static int optional_object(struct body_reader *reader, const json_t *object, con
 static int read_hash(struct body_reader *reader, const json_t *request, const char **ret_hash)
 {
 	const json_t *extensions = NULL, *persisted = NULL;
+	int err = optional_object(reader, request, "extensions", "persistedQuery", &extensions);
 
-	return optional_object(reader, request, "extensions", "persistedQuery", &extensions)
-		       ?: optional_object(reader, extensions, "persistedQuery", "sha256Hash",
-					  &persisted)
-			  ?: optional_string(reader, persisted, "sha256Hash", ret_hash);
+	if (!err)
+		err = optional_object(reader, extensions, "persistedQuery", "sha256Hash",
+				      &persisted);
+	return err ?: optional_string(reader, persisted, "sha256Hash", ret_hash);
 }
 
 static bool is_hash_of(const char *hash, const char *document)
@@ -82,10 +83,13 @@ static int read_one(struct body_reader *reader, const json_t *request)
 
 	if (!json_is_object(request))
 		return body_malformed(reader, "a GraphQL request must be a JSON object");
-	err = body_check_spelling(reader, request, request_keys)
-		      ?: optional_string(reader, request, "query", &document)
-			 ?: optional_string(reader, request, "operationName", &name)
-			    ?: read_hash(reader, request, &hash);
+	err = body_check_spelling(reader, request, request_keys);
+	if (!err)
+		err = optional_string(reader, request, "query", &document);
+	if (!err)
+		err = optional_string(reader, request, "operationName", &name);
+	if (!err)
+		err = read_hash(reader, request, &hash);
 	if (err)
 		return err;
 

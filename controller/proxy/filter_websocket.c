@@ -40,7 +40,8 @@ static const struct image_endpoint *judging_endpoint(const struct messages *mess
 
 static bool judges_graphql(const struct messages *messages)
 {
-	return judging_endpoint(messages) && judging_endpoint(messages)->has_graphql_matchers;
+	return judging_endpoint(messages) &&
+	       exchange_decision(messages->filter.exchange)->graphql_messages;
 }
 
 static bool text_is_allowed(struct messages *messages)
