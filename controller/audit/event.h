@@ -43,6 +43,8 @@ enum audit_origin {
 #define AUDIT_FLAG_TLS (1U << 1)
 /* More than a policy saying no: a forged Host, a credential sent to the wrong place. */
 #define AUDIT_FLAG_SUSPICIOUS (1U << 2)
+/* Set by the log alone: the sandbox was over its quota, so only the count was kept. */
+#define AUDIT_FLAG_COUNT_ONLY (1U << 7)
 
 /* Longer texts are cut. */
 #define AUDIT_TEXT_MAX 4096
@@ -123,6 +125,15 @@ static inline bool audit_is_violation(const struct audit_event *event)
 {
 	return event->verdict == AUDIT_VERDICT_DENIED || event->verdict == AUDIT_VERDICT_AUDITED;
 }
+
+/* Orders events by what happened, whenever and however often, and whichever process id did it. */
+int audit_event_compare(const struct audit_event *a, const struct audit_event *b);
+
+/* A copy with its texts, each also ended by NUL, in one block for free(); NULL without memory. */
+struct audit_event *audit_event_copy(const struct audit_event *event);
+
+#define AUDIT_SECOND 1000000000ULL
+#define AUDIT_MILLISECOND 1000000ULL
 
 uint64_t audit_now(void);
 

@@ -31,7 +31,10 @@ DEFINE_AUTO(struct audit_queue *, audit_queue_free)
 /* The reader's end of an empty file, or of a ring that an earlier reader left. Borrows the file. */
 int audit_queue_open(int file_fd, struct audit_queue **ret_queue);
 
-/* Borrowed; readable when the writer wants audit_queue_drain() called. */
+/*
+ * Borrowed; signalled when the writer wants audit_queue_drain() called. Watch it edge-triggered
+ * and never read it: the writer shares it, and could make a read block.
+ */
 int audit_queue_doorbell(const struct audit_queue *queue);
 
 /* Hands over each waiting event, valid for the call, and each loss. Returns how many there were. */
