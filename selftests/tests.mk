@@ -55,6 +55,14 @@ e2e-programs: all $(BUILD)/selftests/bin/probe
 test:
 	selftests/as-root selftests/run-suites --no-lint
 
+NPM_TEST_PACKAGES := @openai/codex @anthropic-ai/claude-code opencode-ai \
+	@modelcontextprotocol/sdk @modelcontextprotocol/server-everything
+
+.PHONY: test-agents
+test-agents: e2e-programs
+	npm install --prefix $(BUILD)/npm $(NPM_TEST_PACKAGES)
+	selftests/as-root selftests/e2e/run -q selftests/e2e/test_agents.py
+
 # `make lint FILES="common/text.c scripts/demo"` checks only those files.
 scripts_for = $(shell grep -rlIE '^.!.*$(1)$$' .ci scripts selftests --exclude='*.py')
 FILES = $(C_FILES) $(shell find selftests -name '*.py') $(PYTHON_SCRIPTS) $(SHELL_SCRIPTS)
