@@ -70,7 +70,7 @@ bool judge_conclude(const struct judge *judge, struct refusal *refusal)
 	*refusal = (struct refusal){ .rule = judge->decision.rule };
 	refusal_explain(refusal, "%s %s", judge->summary,
 			policy_reason_text(judge->decision.reason));
-	if (judge->decision.verdict == POLICY_DENY)
+	if (judge->decision.verdict == POLICY_DENY && !exchange_session(judge->exchange)->observed)
 		return false;
 	exchange_log_violation(judge->exchange, refusal, false);
 	return true;
@@ -217,55 +217,83 @@ static int read_request(struct body_reader *reader, struct head *head, const str
 	return read_mcp(reader, head, body, endpoint);
 }
 
-static void refuse_unread(struct exchange *exchange, enum protocol protocol, int err,
-			  const char *why)
+/* `enforcement: audit` does not let such a request pass; only `attach --audit` does. */
+static void refuse_unread(struct exchange *exchange, int err, const char *why)
 {
-	if (protocol != PROTOCOL_MCP)
-		refuse_request(exchange, 0, NULL, "%s", why);
-	else if (err == -EACCES)
-		refuse_request(exchange, 0, "mcp_protocol_version_not_allowed", "%s", why);
-	else if (err == -EPROTONOSUPPORT)
-		refuse_request(exchange, BAD_REQUEST, "unsupported_mcp_protocol_version", "%s",
-			       why);
+	const struct decision *decision = exchange_decision(exchange);
+	struct refusal refusal = { .detail = why, .rule = decision->rule };
+
+	if (decision->endpoint->protocol == PROTOCOL_MCP && err == -EACCES) {
+		refusal.error = "mcp_protocol_version_not_allowed";
+	} else if (decision->endpoint->protocol == PROTOCOL_MCP && err != -EFBIG) {
+		refusal.status = BAD_REQUEST;
+		refusal.error = err == -EPROTONOSUPPORT ? "unsupported_mcp_protocol_version"
+							: "invalid_mcp_request";
+	}
+	if (exchange_session(exchange)->observed)
+		exchange_log_violation(exchange, &refusal, false);
 	else
-		refuse_request(exchange, BAD_REQUEST, "invalid_mcp_request", "%s", why);
+		exchange_refuse(exchange, &refusal);
+}
+
+/* NULL once a reload has taken the body rules away. */
+static const struct image_endpoint *judging_endpoint(const struct exchange *exchange)
+{
+	const struct decision *decision = exchange_decision(exchange);
+
+	return decision->needs_operations ? decision->endpoint : NULL;
 }
 
 static void on_collected(struct filter *filter, UNUSED enum direction direction, struct head *head,
 			 struct buffer *body, bool whole)
 {
 	struct exchange *exchange = filter->exchange;
-	const struct image_endpoint *endpoint = exchange_decision(exchange)->endpoint;
+	const struct image_endpoint *endpoint = judging_endpoint(exchange);
 	struct refusal refusal;
 	struct judge judge;
 	int err;
 
-	if (!whole) {
-		refuse_request(exchange, 0, NULL,
-			       "the body is over this endpoint's max_body_bytes, which is %u",
-			       endpoint->max_body_bytes);
+	if (!endpoint)
 		return;
-	}
-
 	judge_init(&judge, exchange);
-	err = read_request(&judge.reader, head, body, endpoint);
+	if (whole && body->length <= endpoint->max_body_bytes)
+		err = read_request(&judge.reader, head, body, endpoint);
+	else
+		err = fail(&judge.reader.failure, EFBIG,
+			   "the body is over this endpoint's max_body_bytes, which is %u",
+			   endpoint->max_body_bytes);
+
 	exchange_set_summary(exchange, judge.summary);
 	if (err)
-		refuse_unread(exchange, endpoint->protocol, err, judge.reader.failure.text);
+		refuse_unread(exchange, err, judge.reader.failure.text);
 	else if (!judge_conclude(&judge, &refusal))
 		exchange_refuse(exchange, &refusal);
 }
 
+static void on_mcp_delete(struct filter *filter, struct head *head)
+{
+	const struct decision *decision = exchange_decision(filter->exchange);
+	/* MCP clients take this status to mean that the session is left to expire. */
+	const struct refusal refusal = { .status = METHOD_NOT_ALLOWED,
+					 .detail = "no MCP rule can allow DELETE",
+					 .rule = decision->rule };
+
+	if (decision->endpoint->audit || exchange_session(filter->exchange)->observed) {
+		exchange_log_violation(filter->exchange, &refusal, false);
+		filter_pass_head(filter, REQUEST, head);
+	} else {
+		exchange_refuse(filter->exchange, &refusal);
+	}
+}
+
 static void on_head(struct filter *filter, enum direction direction, struct head *head)
 {
-	const struct image_endpoint *endpoint = exchange_decision(filter->exchange)->endpoint;
+	const struct image_endpoint *endpoint = judging_endpoint(filter->exchange);
 
-	if (direction == RESPONSE)
+	if (direction == RESPONSE || !endpoint)
 		filter_pass_head(filter, direction, head);
-	/* MCP clients take this status to mean that the session is left to expire. */
 	else if (endpoint->protocol == PROTOCOL_MCP && streq(head->method, "DELETE"))
-		refuse_request(filter->exchange, METHOD_NOT_ALLOWED, NULL,
-			       "no MCP rule can allow DELETE");
+		on_mcp_delete(filter, head);
 	else
 		filter_collect(filter, direction, head, endpoint->max_body_bytes);
 }

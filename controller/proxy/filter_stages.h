@@ -16,7 +16,7 @@
 /* `type` begins with a `struct filter filter`. */
 #define ADD_FILTER(exchange, type, ops)                                                            \
 	({                                                                                         \
-		type *added_ = exchange_allocate(exchange, sizeof(type));                          \
+		__typeof__(type) *added_ = exchange_allocate(exchange, sizeof(type));              \
 		exchange_add_filter(exchange, &added_->filter, ops);                               \
 		added_;                                                                            \
 	})

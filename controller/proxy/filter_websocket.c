@@ -172,13 +172,7 @@ static void on_head(struct filter *filter, enum direction direction, struct head
 	head_remove(head, "sec-websocket-extensions");
 	if (direction == RESPONSE && head->status == SWITCHING_PROTOCOLS)
 		messages->state = OPEN;
-
-	/* Once the server has switched, it would read a body as frames that nothing judged. */
-	if (direction == REQUEST && head->has_body && head->content_length != 0)
-		refuse_request(filter->exchange, 0, NULL,
-			       "a WebSocket handshake cannot have a body");
-	else
-		filter_pass_head(filter, direction, head);
+	filter_pass_head(filter, direction, head);
 }
 
 static void on_data(struct filter *filter, enum direction direction, const char *data,

@@ -20,17 +20,28 @@ static bool is_key_character(char c)
 	return isalnum((unsigned char)c) || c == '_';
 }
 
+/* Every mark starts with "open", in one case or the other. */
+static bool may_start_mark(const char *text)
+{
+	const uint32_t case_bits = 0x20202020;
+	uint32_t word, wanted;
+
+	memcpy(&word, text, sizeof(word));
+	memcpy(&wanted, "open", sizeof(wanted));
+	return (word | case_bits) == wanted;
+}
+
 /* Every request passes through here, and the text is a peer's: one pass, whatever it holds. */
 static const char *find_mark(const char *text, const char *end, const char **ret_mark)
 {
-	for (; text < end; text++) {
-		if (*text != 'o' && *text != 'O')
+	for (; (size_t)(end - text) > strlen(ALIAS_MARK); text++) {
+		if (!may_start_mark(text))
 			continue;
 		for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
 			size_t length = strlen(marks[i]);
 
-			if ((size_t)(end - text) > length && text[1] == marks[i][1] &&
-			    memcmp(text, marks[i], length) == 0 && is_key_character(text[length])) {
+			if ((size_t)(end - text) > length && memcmp(text, marks[i], length) == 0 &&
+			    is_key_character(text[length])) {
 				*ret_mark = marks[i];
 				return text;
 			}

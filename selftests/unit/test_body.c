@@ -41,7 +41,10 @@ static const char *outcome(int err)
 {
 	static char result[sizeof(seen)];
 
-	strcpy(result, err == -EBADMSG ? "malformed" : err ? strerrorname_np(-err) : seen);
+	snprintf(result, sizeof(result), "%s",
+		 err == -EBADMSG ? "malformed"
+		 : err		 ? strerrorname_np(-err)
+				 : seen);
 	seen[0] = '\0';
 	visits = 0;
 	return result;

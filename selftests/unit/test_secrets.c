@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Secrets going out (placeholders, the pinned model) and coming back (echoes). */
+/* Secrets going out (placeholders, redaction, the pinned model) and coming back (echoes). */
 #include "controller/proxy/echo.h"
 #include "controller/proxy/encoding.h"
 #include "controller/proxy/model.h"
 #include "controller/proxy/placeholder.h"
+#include "controller/proxy/redactor.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -16,15 +17,20 @@
 static struct keyring *keyring;
 static struct buffer out;
 
+static void add_credential(json_t *document, const char *provider, const char *key,
+			   const char *value)
+{
+	json_append(document, "credentials",
+		    json_pack("{s:s, s:s, s:s, s:s+}", "provider", provider, "key", key, "value",
+			      value, "placeholder", "openshell:resolve:env:", key));
+}
+
 static int make_keyring(UNUSED void **state)
 {
-	AUTO(json_decref)
-	json_t *document =
-		json_pack("{s:[{s:s,s:s,s:s,s:s},{s:s,s:s,s:s,s:s}]}", "credentials", "provider",
-			  "bound", "key", "KEY", "value", SECRET, "placeholder", PLACEHOLDER,
-			  "provider", "elsewhere", "key", "OTHER", "value", "tiny", "placeholder",
-			  "openshell:resolve:env:OTHER");
+	AUTO(json_decref) json_t *document = json_object();
 
+	add_credential(document, "bound", "KEY", SECRET);
+	add_credential(document, "elsewhere", "OTHER", "tiny");
 	return keyring_new(document, &keyring);
 }
 
@@ -75,12 +81,10 @@ static void other_spellings_of_a_placeholder(UNUSED void **state)
 
 static void a_keyring_with_a_line_break_is_refused(UNUSED void **state)
 {
-	AUTO(json_decref)
-	json_t *document =
-		json_pack("{s:[{s:s,s:s,s:s,s:s}]}", "credentials", "provider", "p", "key", "K",
-			  "value", "a\r\nX-Evil: 1", "placeholder", PLACEHOLDER);
+	AUTO(json_decref) json_t *document = json_object();
 	struct keyring *refused = NULL;
 
+	add_credential(document, "bound", "KEY", "a\r\nX-Evil: 1");
 	assert_int_equal(keyring_new(document, &refused), -EBADMSG);
 }
 
@@ -127,7 +131,7 @@ static void echoes_in_base64_leave_base64(UNUSED void **state)
 		scrub_in_pieces(buffer_text(&encoded), 0, 1, false);
 		assert_true(append_base64_decoded(&decoded, out.data, out.length));
 		assert_int_equal(decoded.length, strlen(plain));
-		assert_non_null(memmem(decoded.data, decoded.length, PLACEHOLDER + 1,
+		assert_non_null(memmem(decoded.data, decoded.length, &PLACEHOLDER[1],
 				       strlen(PLACEHOLDER) - 1));
 		assert_null(memmem(decoded.data, decoded.length, "0123", 4));
 	}
@@ -187,6 +191,34 @@ static void the_model_is_pinned_and_the_rest_untouched(UNUSED void **state)
 		assert_string_equal(pin(refused[i]), "refused");
 }
 
+static const char *redacted(const char *pattern, const char *text)
+{
+	size_t budget = REDACTION_BUDGET;
+	int err;
+
+	buffer_clear(&out);
+	append_text(&out, text);
+	err = redact(pattern, &out, &budget);
+	return err ? strerrorname_np(-err) : buffer_text(&out);
+}
+
+static void redaction_copes_with_any_bytes_and_any_pattern(UNUSED void **state)
+{
+	char long_run[100000] = { 0 };
+
+	assert_string_equal(redacted("\\d", "1a2"), "[REDACTED]a[REDACTED]");
+	assert_string_equal(redacted("x*", "axa"), "a[REDACTED]a");
+	assert_string_equal(redacted("caf.", "\xff caf\u00e9 caf\xc3"), "\xff [REDACTED] caf\xc3");
+	assert_string_equal(redacted("a", ""), "");
+	assert_string_equal(redacted("(", "a"), "EINVAL");
+	assert_string_equal(redacted("(a+)+$", "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa!"),
+			    "E2BIG");
+
+	memset(long_run, 'a', sizeof(long_run) - 1);
+	assert_int_equal(strlen(redacted("a", long_run)), strlen(long_run) * strlen("[REDACTED]"));
+	assert_string_equal(redacted("[a-z]+\\d", long_run), "E2BIG");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -197,6 +229,7 @@ int main(void)
 		cmocka_unit_test(echoes_in_base64_leave_base64),
 		cmocka_unit_test(the_length_can_be_kept),
 		cmocka_unit_test(delay_does_not_tell_a_right_guess_from_a_wrong_one),
+		cmocka_unit_test(redaction_copes_with_any_bytes_and_any_pattern),
 		cmocka_unit_test(the_model_is_pinned_and_the_rest_untouched),
 	};
 
