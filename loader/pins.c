@@ -34,11 +34,11 @@ static const struct {
 	const char *name;
 	enum bpf_attach_type type;
 } hook_programs[HOOK_COUNT] = {
+	{ "osbpf_record_flow", BPF_CGROUP_SOCK_OPS },
 	{ "osbpf_getpeername4", BPF_CGROUP_INET4_GETPEERNAME },
 	{ "osbpf_getpeername6", BPF_CGROUP_INET6_GETPEERNAME },
 	{ "osbpf_recvmsg4", BPF_CGROUP_UDP4_RECVMSG },
 	{ "osbpf_recvmsg6", BPF_CGROUP_UDP6_RECVMSG },
-	{ "osbpf_record_flow", BPF_CGROUP_SOCK_OPS },
 	{ "osbpf_sock_release", BPF_CGROUP_INET_SOCK_RELEASE },
 	{ "osbpf_sock_create", BPF_CGROUP_INET_SOCK_CREATE },
 	{ "osbpf_connect4", BPF_CGROUP_INET4_CONNECT },

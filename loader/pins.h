@@ -39,7 +39,7 @@ struct hook {
 struct pins {
 	char *directory;
 	int maps[MAP_COUNT];
-	/* What each bound cgroup gets. The first decides nothing, and so can go on unprepared. */
+	/* What each bound cgroup gets. The first brings its storage, and decides nothing. */
 	struct hook hooks[HOOK_COUNT];
 	/* These two maps are mapped into memory. */
 	struct osbpf_instance *instance;

@@ -117,7 +117,8 @@ static int build_binaries(const struct image *image, uint32_t generation, struct
 		struct osbpf_binaries *row = &values[table->count];
 		const uint32_t *ids;
 
-		if (accept == 0 || seen[accept])
+		/* A cell that no state uses has a label beyond every set. */
+		if (accept == 0 || accept >= image->set_count || seen[accept])
 			continue;
 		seen[accept] = true;
 		keys[table->count++] = (struct osbpf_binaries_key){ generation, accept };

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Operations on IP sockets. Those that make one return its descriptor, which stays open. */
+#include "selftests/probe/probe.h"
+
+#include <netinet/ip.h>
+#include <poll.h>
+#include <resolv.h>
+
+#define BACKLOG 16
+
+struct address {
+	union {
+		struct sockaddr any;
+		struct sockaddr_in v4;
+		struct sockaddr_storage storage;
+	};
+	socklen_t length;
+};
+
+/* From the arguments HOST PORT. Returns a socket of its family. */
+static int socket_for(char **args, int type, struct address *address)
+{
+	int length = probe_address(args[0], args[1], &address->storage);
+
+	address->length = (socklen_t)length;
+	return length < 0 ? -1 : socket(address->any.sa_family, type, 0);
+}
+
+static bool same_address(const struct address *a, const struct address *b)
+{
+	return a->length == b->length && memcmp(&a->storage, &b->storage, a->length) == 0;
+}
+
+static long bound_socket(char **args, int type)
+{
+	struct address address;
+	AUTO(close) int fd = socket_for(args, type, &address);
+
+	if (fd < 0 || bind(fd, &address.any, address.length) ||
+	    (type == SOCK_STREAM && listen(fd, BACKLOG)))
+		return -1;
+	return MOVE_FD(fd);
+}
+
+PROBE(tcp_listen, 2)
+{
+	return bound_socket(args, SOCK_STREAM);
+}
+
+PROBE(udp_bind, 2)
+{
+	return bound_socket(args, SOCK_DGRAM);
+}
+
+/* Listens on a port of the kernel's choice, with no call to bind(). */
+PROBE(tcp_listen_unbound, 0)
+{
+	AUTO(close) int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	return fd < 0 || listen(fd, BACKLOG) ? -1 : MOVE_FD(fd);
+}
+
+PROBE(fd_port, 1)
+{
+	struct address address = { .length = sizeof(address.storage) };
+
+	if (getsockname(probe_number(args[0]), &address.any, &address.length))
+		return -1;
+	return ntohs(address.v4.sin_port);
+}
+
+PROBE(fd_accept, 1)
+{
+	return accept(probe_number(args[0]), NULL, NULL);
+}
+
+/* 1 if there is something to read or accept now. */
+PROBE(fd_ready, 1)
+{
+	struct pollfd wanted = { .fd = probe_number(args[0]), .events = POLLIN };
+
+	return poll(&wanted, 1, 0);
+}
+
+/* fd_peer_is FD HOST PORT */
+PROBE(fd_peer_is, 3)
+{
+	struct address expected, peer = { .length = sizeof(peer.storage) };
+	AUTO(close) int unused = socket_for(args + 1, SOCK_STREAM, &expected);
+
+	if (unused < 0 || getpeername(probe_number(args[0]), &peer.any, &peer.length))
+		return -1;
+	return same_address(&expected, &peer);
+}
+
+static long send_to(char **args, int type, int flags)
+{
+	struct address address;
+	AUTO(close) int fd = socket_for(args, type, &address);
+
+	if (fd < 0 || sendto(fd, "x", 1, flags, &address.any, address.length) < 0)
+		return -1;
+	return MOVE_FD(fd);
+}
+
+PROBE(udp_send, 2)
+{
+	return send_to(args, SOCK_DGRAM, 0);
+}
+
+PROBE(tcp_fast_open, 2)
+{
+	return send_to(args, SOCK_STREAM, MSG_FASTOPEN);
+}
+
+PROBE(udp_connect, 2)
+{
+	struct address address;
+	AUTO(close) int fd = socket_for(args, SOCK_DGRAM, &address);
+
+	return fd < 0 || connect(fd, &address.any, address.length) ? -1 : MOVE_FD(fd);
+}
+
+/* The address that a name resolves to, as a number. */
+PROBE(address_of, 1)
+{
+	struct address address;
+
+	if (probe_address(args[0], NULL, &address.storage) < 0)
+		return -1;
+	return ntohl(address.v4.sin_addr.s_addr);
+}
+
+/* ask_server SERVER PORT NAME: 1 if the answer seems to come from that server. */
+PROBE(ask_server, 3)
+{
+	struct address server, source = { .length = sizeof(source.storage) };
+	AUTO(close) int fd = socket_for(args, SOCK_DGRAM, &server);
+	unsigned char packet[NS_PACKETSZ];
+	int size = res_mkquery(ns_o_query, args[2], ns_c_in, ns_t_a, NULL, 0, NULL, packet,
+			       sizeof(packet));
+
+	if (fd < 0 || size < 0 || sendto(fd, packet, size, 0, &server.any, server.length) < 0 ||
+	    recvfrom(fd, packet, sizeof(packet), 0, &source.any, &source.length) < 0)
+		return -1;
+	return same_address(&server, &source);
+}
+
+/* fd_route_through FD ADDRESS: sets a loose source route. */
+PROBE(fd_route_through, 2)
+{
+	struct {
+		unsigned char padding, kind, length, pointer;
+		struct in_addr hop;
+	} option = { IPOPT_NOP, IPOPT_LSRR, sizeof(option) - 1, IPOPT_MINOFF, { 0 } };
+	struct address hop;
+
+	if (probe_address(args[1], NULL, &hop.storage) < 0)
+		return -1;
+	option.hop = hop.v4.sin_addr;
+	return setsockopt(probe_number(args[0]), IPPROTO_IP, IP_OPTIONS, &option, sizeof(option));
+}
