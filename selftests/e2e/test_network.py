@@ -1,0 +1,310 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What the cgroup programs let through: families, protocols, loopback, inbound and direct."""
+
+import errno
+import ipaddress
+import socket
+
+import pytest
+
+from harness import wait_until
+from harness.clients import outside
+from harness.instance import endpoint
+from harness.internet import GATEWAY, GATEWAY6, HOST_ADDRESS, PUBLIC6
+from harness.process import ROOT
+
+SYNTHETIC = ipaddress.ip_network("198.18.0.0/15")
+POOL_REFUSED_MAX = 256
+LOOPBACKS = ("127.0.0.1", "::1")
+
+
+def errors(outcomes):
+    return [outcome.errno for outcome in outcomes]
+
+
+def listener_in(prober, address="127.0.0.1", port=0, operation="tcp_listen"):
+    """The descriptor and port of a new socket."""
+    made = prober(operation, address, port)
+    assert made.errno == 0
+    return made.value, prober("fd_port", made.value).value
+
+
+def echoes(prober, fd):
+    return prober("fd_write", fd, "ping").errno == 0 and prober("fd_read", fd) == (0, 4)
+
+
+def start_connecting(address, port):
+    client = socket.socket()
+    client.setblocking(False)
+    client.connect_ex((address, port))
+    return client
+
+
+@pytest.mark.backend()
+def test_no_family_or_protocol_reaches_an_unlisted_host(sandbox, internet):
+    server = internet.tcp("other.example", 7000)
+    server6 = internet.tcp("other6.example", 7000, network=PUBLIC6)
+    mapped = f"::ffff:{server.address}"
+    attempts = [(operation, address, 7000)
+                for operation in ("connect", "tcp_fast_open", "udp_send", "udp_connect")
+                for address in (server.address, mapped, server6.address)]
+    box = sandbox(endpoints=[endpoint("api.example")])
+
+    assert errors(box.probes(attempts)) == [errno.EACCES] * len(attempts)
+    assert server.connections == server6.connections == 0
+    box.denial(f"{server.address}:7000", "probe")
+    assert errors(outside.probes(attempts)) == [0] * len(attempts)
+
+
+@pytest.mark.backend()
+def test_only_tcp_and_udp_sockets_can_be_made(sandbox):
+    with open("/proc/sys/net/ipv4/ping_group_range", "w") as setting:  # This namespace's own.
+        setting.write("0 2147483647")
+    plain = [("open_socket", int(family), int(kind), 0)
+             for family in (socket.AF_INET, socket.AF_INET6)
+             for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)]
+    exotic = [("open_socket", int(family), int(kind), protocol) for family, kind, protocol in (
+        (socket.AF_INET, socket.SOCK_DGRAM, socket.IPPROTO_ICMP),
+        (socket.AF_INET6, socket.SOCK_DGRAM, socket.IPPROTO_ICMPV6),
+        (socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_MPTCP),
+        (socket.AF_INET6, socket.SOCK_STREAM, socket.IPPROTO_MPTCP),
+        (socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_SCTP),
+        (socket.AF_INET, socket.SOCK_DGRAM, socket.IPPROTO_UDPLITE),
+        (socket.AF_VSOCK, socket.SOCK_STREAM, 0))]
+    in_this_kernel = [each for each, made in zip(exotic, outside.probes(exotic)) if not made.errno]
+    assert exotic[0] in in_this_kernel
+    box = sandbox()
+
+    assert errors(box.probes(plain)) == [0] * len(plain)
+    assert all(errors(box.probes(in_this_kernel)))
+
+
+@pytest.mark.guest
+def test_an_attached_root_process_gets_no_raw_or_packet_socket(sandbox, cgroup, backend):
+    raw = ("open_socket", int(socket.AF_INET), int(socket.SOCK_RAW), socket.IPPROTO_TCP)
+    packet = ("open_socket", int(socket.AF_PACKET), int(socket.SOCK_RAW), 0)
+    attempts = [raw, packet] if backend == "bpf-lsm" else [raw]
+    root = outside.prober(user=ROOT, cgroup=cgroup)
+    assert [root(*attempt).errno for attempt in attempts] == [0] * len(attempts)
+
+    sandbox().verb("attach", "--cgroup", cgroup, *["--network-only"] * (backend != "bpf-lsm"),
+                   user=ROOT).check()
+    assert all(root(*attempt).errno for attempt in attempts)
+
+
+@pytest.mark.backend()
+def test_loopback_reaches_the_sandboxs_own_sockets_and_no_others(sandbox):
+    box = sandbox()
+    inside, second_run = box.prober(), box.prober()
+    strangers = [outside.prober(), sandbox().prober()]
+
+    for address in LOOPBACKS:
+        fd, port = listener_in(inside, address)
+        client = second_run("connect", address, port)
+        assert client.errno == 0
+        accepted = inside("fd_accept", fd).value
+        assert second_run("fd_write", client.value, "ping").errno == 0
+        assert inside("fd_read", accepted) == (0, 4)
+
+        fd, port = listener_in(inside, address, operation="udp_bind")
+        assert second_run("udp_send", address, port).errno == 0
+        assert inside("fd_read", fd) == (0, 1)
+
+        for stranger in strangers:
+            fd, port = listener_in(stranger, address)
+            assert inside("connect", address, port).errno == errno.EACCES
+            assert stranger("connect", address, port).errno == 0
+            fd, port = listener_in(stranger, address, operation="udp_bind")
+            assert inside("udp_send", address, port).errno == errno.EACCES
+            assert stranger("fd_ready", fd).value == 0
+
+
+@pytest.mark.guest
+def test_every_spelling_of_loopback_is_judged_alike(sandbox):
+    inside, host = sandbox().prober(), outside.prober()
+    _, own = listener_in(inside, "::")
+    _, foreign = listener_in(host, "::")
+    for address in ("127.0.0.1", "127.9.9.9", "0.0.0.0", "::1", "::", "::ffff:127.0.0.1"):
+        assert inside("connect", address, own).errno == 0, address
+        assert inside("connect", address, foreign).errno == errno.EACCES, address
+    assert inside("connect", HOST_ADDRESS, foreign).errno == errno.EACCES
+    assert host("connect", HOST_ADDRESS, foreign).errno == 0
+    assert inside("connect", "127.0.0.1", 1).errno == errno.ECONNREFUSED
+
+
+@pytest.mark.guest
+def test_a_port_that_changes_hands_gets_no_datagram(sandbox):
+    inside, host = sandbox().prober(), outside.prober()
+    own, port = listener_in(inside, operation="udp_bind")
+    sender = inside("udp_connect", "127.0.0.1", port).value
+    assert inside("fd_write", sender, "x").errno == 0
+    inside("fd_close", own)
+
+    taken, _ = listener_in(host, port=port, operation="udp_bind")
+    assert inside("fd_write", sender, "x").errno == errno.EPERM
+    assert host("fd_ready", taken).value == 0
+
+
+@pytest.mark.guest
+def test_a_rule_opens_one_port_of_the_hosts_loopback(sandbox):
+    host = outside.prober()
+    (_, listed), (_, other) = listener_in(host), listener_in(host)
+    box = sandbox(endpoints=[endpoint("localhost", listed)])
+    assert errors(box.probes([("connect", "127.0.0.1", port) for port in (listed, other)])) == [
+        0, errno.EACCES]
+
+
+@pytest.mark.guest
+def test_inbound_connections_need_listen_and_come_only_from_this_host(sandbox, internet):
+    box = sandbox(listen=[8400])
+    inside = box.prober()
+    opened, _ = listener_in(inside, "0.0.0.0", 8400)
+    closed, _ = listener_in(inside, "0.0.0.0", 8401)
+    unbound = inside("tcp_listen_unbound").value
+    unbound_port = inside("fd_port", unbound).value
+    datagrams, datagram_port = listener_in(inside, operation="udp_bind")
+
+    with internet.namespace():
+        remote = start_connecting(HOST_ADDRESS, 8400)
+    with remote, start_connecting("127.0.0.1", 8401), start_connecting("127.0.0.1", unbound_port):
+        outside.probe("udp_send", "127.0.0.1", datagram_port)
+        for words in ((GATEWAY, 8400), (8401,), (unbound_port,), (datagram_port,)):
+            box.denial(*words)
+        for fd in (opened, closed, unbound, datagrams):
+            assert inside("fd_ready", fd).value == 0
+
+    with socket.create_connection(("127.0.0.1", 8400)) as client:
+        assert inside("fd_write", inside("fd_accept", opened).value, "hello").errno == 0
+        assert client.recv(16) == b"hello"
+
+
+def test_a_reload_that_closes_a_port_resets_only_its_outside_connections(sandbox):
+    box = sandbox(listen=[8402, 8403])
+    inside, host = box.prober(), outside.prober()
+    ends = {}
+    for client, port in ((host, 8402), (host, 8403), (inside, 8402)):
+        if client is host:
+            ends[port], _ = listener_in(inside, port=port)
+        ends[client, port] = client("connect", "127.0.0.1", port).value
+        inside("fd_write", inside("fd_accept", ends[port]).value, "hi")
+        assert client("fd_read", ends[client, port]) == (0, 2)
+
+    box.reload(listen=[8403])
+    assert host("fd_read", ends[host, 8402]).errno == errno.ECONNRESET
+    assert host("fd_ready", ends[host, 8403]).value == 0
+    assert inside("fd_ready", ends[inside, 8402]).value == 0
+
+
+@pytest.mark.guest
+def test_dns_to_any_server_is_answered_here(sandbox, internet):
+    internet.address("secret.example")
+    servers = (GATEWAY, GATEWAY6, f"::ffff:{GATEWAY}", "192.0.2.77", "127.0.0.53")
+    asked = sandbox().probes([("ask_server", server, 53, "secret.example") for server in servers])
+    assert asked == [(0, 1)] * len(servers)
+    assert "secret.example" not in internet.queries
+    assert outside.probe("ask_server", GATEWAY, 53, "secret.example") == (0, 1)
+    assert "secret.example" in internet.queries
+
+
+@pytest.mark.guest
+def test_a_program_sees_the_peer_that_it_dialled(sandbox, internet):
+    site = internet.site("api.example")
+    inside = sandbox(endpoints=[site]).prober()
+    synthetic = ipaddress.ip_address(inside("address_of", site.name).value)
+    assert synthetic in SYNTHETIC
+    for address in (synthetic, f"::ffff:{synthetic}", site.address):
+        fd = inside("connect", address, 443).value
+        assert inside("fd_peer_is", fd, address, 443) == (0, 1)
+
+
+def test_a_flood_of_refused_names_evicts_no_allowed_one(sandbox, internet):
+    internet.tcp("db.example", 5432)
+    box = sandbox(endpoints=[endpoint("db.example", 5432, protocol="tcp")])
+    inside = box.prober()
+    allowed, first_refused = (inside("address_of", name).value
+                              for name in ("db.example", "first.example"))
+    flood = box.probes([("address_of", f"n{n}.example") for n in range(2 * POOL_REFUSED_MAX)])
+    assert len({outcome.value for outcome in flood}) == len(flood)
+
+    assert echoes(inside, inside("connect", ipaddress.ip_address(allowed), 5432).value)
+    assert inside("address_of", "first.example").value != first_refused
+
+
+def test_an_address_means_nothing_in_another_sandbox(sandbox, internet):
+    server = internet.tcp("db.example", 5432)
+    rules = [endpoint("db.example", 5432, protocol="tcp")]
+    address = ipaddress.ip_address(sandbox(endpoints=rules).probe("address_of", "db.example").value)
+    assert sandbox(endpoints=rules).probe("connect", address, 5432).errno == errno.EACCES
+    assert server.connections == 0
+
+
+@pytest.mark.guest
+def test_direct_connections_need_no_user_space(new_osbpf, internet):
+    internet.tcp("db.example", 5432)
+    literal = internet.tcp("cache.example", 6379)
+    literal6 = internet.tcp("cache6.example", 6379, network=PUBLIC6)
+    osbpf = new_osbpf().start()
+    box = osbpf.sandbox(endpoints=[endpoint("db.example", 5432, protocol="tcp"),
+                                   endpoint(literal.address, 6379),
+                                   endpoint(literal6.address, 6379)])
+    inside = box.prober()
+    synthetic = ipaddress.ip_address(inside("address_of", "db.example").value)
+    earlier = inside("connect", synthetic, 5432).value
+    assert inside("fd_peer_is", earlier, synthetic, 5432) == (0, 1)
+    wait_until(lambda: "db.example:5432" in box.verb("logs").check(), "the allowed connection")
+
+    (osbpf.cgroup.path / "cgroup.kill").write_text("1")
+    wait_until(lambda: not osbpf.pids("controller") and not osbpf.pids("proxy"))
+    assert echoes(inside, earlier)
+    for target in ((synthetic, 5432), (literal.address, 6379), (literal6.address, 6379)):
+        assert echoes(inside, inside("connect", *target).value)
+    assert inside("connect", synthetic, 6379).errno == errno.EACCES
+
+    osbpf.start()
+    assert inside("address_of", "db.example").value == int(synthetic)
+    box.reload(endpoints=[endpoint(literal.address, 6379)])
+    assert inside("fd_read", earlier).errno == errno.ECONNRESET
+
+
+def test_a_direct_endpoint_with_only_ipv6_is_reached_from_an_ipv4_socket(sandbox, internet):
+    internet.tcp("db6.example", 5432, network=PUBLIC6)
+    inside = sandbox(endpoints=[endpoint("db6.example", 5432, protocol="tcp")]).prober()
+    assert echoes(inside, inside("connect", "db6.example", 5432).value)
+
+
+def test_a_direct_name_leads_only_to_addresses_that_it_may_reach(sandbox, internet):
+    server = internet.tcp("db.example", 5432)
+    rule = endpoint("db.example", 5432, protocol="tcp", allowed_ips=["203.0.113.0/24"])
+    box = sandbox(endpoints=[rule])
+    inside = box.prober()
+    connected = inside("connect", "db.example", 5432)
+    assert connected.errno or not echoes(inside, connected.value)
+    assert server.connections == 0
+
+    box.reload(endpoints=[{**rule, "allowed_ips": [server.address]}])
+    assert echoes(inside, inside("connect", "db.example", 5432).value)
+
+
+def test_a_source_route_cannot_divert_a_direct_connection(sandbox, internet):
+    server = internet.tcp("cache.example", 6379)
+    inside, control = sandbox(endpoints=[endpoint(server.address, 6379)]).prober(), outside.prober()
+    diverted = internet.address("elsewhere.example")
+
+    def packets_diverted(prober):
+        with internet.namespace():
+            tap = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, socket.htons(0x0800))
+        with tap:
+            fd = prober("connect", server.address, 6379).value
+            if prober("fd_route_through", fd, diverted).errno == 0:
+                prober("fd_write", fd, "secret")
+            outside.probe("udp_send", GATEWAY, 9)  # Marks the end.
+            packets = iter(lambda: tap.recv(2048), None)
+            for count, packet in enumerate(packets):
+                if packet[16:20] == socket.inet_aton(diverted):
+                    return True
+                if packet[9] == socket.IPPROTO_UDP or count > 1000:
+                    return False
+
+    assert not packets_diverted(inside)
+    if not packets_diverted(control):
+        pytest.skip("this kernel sends no source-routed packet for an ordinary user")
