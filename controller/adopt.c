@@ -3,6 +3,7 @@
 #include "controller/core.h"
 
 #include "common/cgroup.h"
+#include "controller/attach.h"
 #include "controller/events.h"
 #include "controller/store.h"
 #include "loader/kernel.h"
@@ -72,7 +73,9 @@ static int restore(struct sandbox *sandbox, struct failure *failure)
 	struct failure cause;
 
 	DL_FOREACH_SAFE(sandbox->members, member, next)
-		if (!kernel_is_bound(controller.kernel, member->cgroup_id))
+		if (attach_undo_if_unfinished(member))
+			member_release(member);
+		else if (!kernel_is_bound(controller.kernel, member->cgroup_id))
 			drop_unbound(member);
 
 	if (sandbox->image ? sandbox_enforce(sandbox, &cause) : compile_again(sandbox, &cause))

@@ -114,10 +114,32 @@ int sandbox_find(struct request *request, struct sandbox **ret_sandbox)
 	return 0;
 }
 
+static uint32_t quarantine_of(const struct sandbox *sandbox)
+{
+	return kernel_sandbox_row(controller.kernel, sandbox->id)->quarantined;
+}
+
+int sandbox_check_joinable(struct request *request, const struct sandbox *sandbox)
+{
+	if (sandbox->fault)
+		return request_fail(request, EIO,
+				    "'%s' could not be restored (%s); load its policy again",
+				    sandbox->name, sandbox->fault);
+	if (quarantine_of(sandbox) != OSBPF_QUARANTINE_NONE)
+		return request_fail(request, EBUSY,
+				    "'%s' is in quarantine; `osbpf quarantine --release` ends that",
+				    sandbox->name);
+	return 0;
+}
+
 int sandbox_check_changeable(struct request *request, const struct sandbox *sandbox)
 {
 	const struct member *member;
 
+	if (quarantine_of(sandbox) == OSBPF_QUARANTINE_BY_ROOT && !caller_is_root(&request->caller))
+		return request_fail(request, EACCES,
+				    "root put '%s' in quarantine, so only root may change it",
+				    sandbox->name);
 	DL_FOREACH(sandbox->members, member)
 		if (json_get_flag(member->details, "by_root") && !caller_is_root(&request->caller))
 			return request_fail(request, EACCES,
@@ -148,6 +170,7 @@ static int tell_proxy(const struct sandbox *sandbox, struct failure *failure)
 		.revision = sandbox->revision,
 		.image = sandbox->image,
 		.filters = keyring,
+		.quarantined = quarantine_of(sandbox) != OSBPF_QUARANTINE_NONE,
 	};
 
 	return err ?: proxy_link_set_sandbox(controller.proxy, &state, failure);

@@ -71,6 +71,9 @@ struct sandbox *sandbox_next(const struct sandbox *sandbox);
  */
 int sandbox_find(struct request *request, struct sandbox **ret_sandbox);
 
+/* Refuses to let more processes into a sandbox that has a fault or is in quarantine. */
+int sandbox_check_joinable(struct request *request, const struct sandbox *sandbox);
+
 /* Refuses a caller who may see the sandbox but not change what it enforces. */
 int sandbox_check_changeable(struct request *request, const struct sandbox *sandbox);
 

@@ -74,6 +74,7 @@ static int decode_source(const json_t *stored, struct policy_source *ret_source)
 		.name = json_get_string(stored, "name") ?: "",
 		.text = MOVE(text),
 		.size = (size_t)size,
+		.sections = (uint32_t)json_get_integer(stored, "sections"),
 	};
 	return 0;
 }
@@ -141,18 +142,24 @@ static int gather_paths(const json_t *settings, struct inputs *inputs,
 	return 0;
 }
 
-static void drop_unused_sources(struct draft *draft, const struct inputs *inputs)
+/* Each source keeps only the sections that it gave, so that a replaced one never comes back. */
+static int keep_used_sources(struct draft *draft)
 {
-	json_t *kept = json_array();
+	AUTO(json_decref) json_t *given = MOVE_LEAVING(draft->sources, json_array());
+	json_t *source;
+	size_t i;
 
-	for (size_t i = 0; i < inputs->decoded_count; i++)
-		if (inputs->sources[i].kind != SOURCE_INHERITED || draft->image->sources[i].used)
-			json_array_append(kept, json_array_get(draft->sources, i));
-	/* Keeping too many changes no verdict. */
-	if (kept) {
-		json_decref(draft->sources);
-		draft->sources = kept;
+	json_array_foreach(given, i, source) {
+		const struct image_source *outcome = &draft->image->sources[i];
+		AUTO(json_decref) json_t *copy = json_copy(source);
+
+		if (!outcome->used && streq(json_get_string(source, "kind") ?: "", "inherited"))
+			continue;
+		if (json_object_set_new(copy, "sections", json_integer(outcome->sections)) ||
+		    json_array_append(draft->sources, copy))
+			return -ENOMEM;
 	}
+	return 0;
 }
 
 int draft_compile(struct draft *draft, uid_t owner, struct viewpoint viewpoint,
@@ -186,8 +193,7 @@ int draft_compile(struct draft *draft, uid_t owner, struct viewpoint viewpoint,
 		return fail(failure, err,
 			    err == -EINVAL ? "the policy is refused, and nothing has changed"
 					   : "cannot compile the policy: %m");
-	drop_unused_sources(draft, &inputs);
-	return 0;
+	return keep_used_sources(draft);
 }
 
 int draft_compile_for(struct request *request, struct draft *draft, uid_t owner, int root_fd)

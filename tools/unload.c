@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "tools/client.h"
+#include "tools/name_argument.h"
 
 static const struct argp_option options[] = {
 	{ .name = "kill", 'k', .doc = "Kill the processes inside first" },
@@ -8,16 +8,9 @@ static const struct argp_option options[] = {
 
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
-	json_t *body = state->input;
-
-	if (key == 'k')
-		json_object_set_new(body, "kill", json_true());
-	else if (key == ARGP_KEY_ARG && state->arg_num == 0)
-		client_set_argument(state, body, "name", argument);
-	else if (key == ARGP_KEY_NO_ARGS)
-		argp_error(state, "give the sandbox's name");
-	else
-		return ARGP_ERR_UNKNOWN;
+	if (key != 'k')
+		return name_argument_parse(key, argument, state, state->input);
+	json_object_set_new(state->input, "kill", json_true());
 	return 0;
 }
 
