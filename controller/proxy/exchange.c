@@ -29,7 +29,7 @@ static void release(struct task *task)
 	exchange->session->tenant->exchanges--;
 	session_unref(exchange->session);
 
-	if (spare_count == SPARE_EXCHANGES_MAX) {
+	if (!RECYCLES || spare_count == SPARE_EXCHANGES_MAX) {
 		obstack_free(&exchange->arena, NULL);
 		free(exchange);
 		return;

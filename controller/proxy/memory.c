@@ -66,7 +66,7 @@ void buffer_consume(struct buffer *buffer, size_t length)
 
 void buffer_clear(struct buffer *buffer)
 {
-	if (buffer->capacity == SMALL_BLOCK_SIZE && spare_count < SPARE_BLOCKS_MAX)
+	if (RECYCLES && buffer->capacity == SMALL_BLOCK_SIZE && spare_count < SPARE_BLOCKS_MAX)
 		spare_blocks[spare_count++] = buffer->block;
 	else
 		free(buffer->block);

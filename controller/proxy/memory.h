@@ -12,6 +12,13 @@ void *must(void *allocated) __attribute__((returns_nonnull));
 
 #define NEW(type) ((type *)must(calloc(1, sizeof(type))))
 
+/* Recycling would hide a use after free from the sanitizer. */
+#ifdef __SANITIZE_ADDRESS__
+#define RECYCLES false
+#else
+#define RECYCLES true
+#endif
+
 /* A queue of bytes. All zero is empty, and an empty one holds no memory. */
 struct buffer {
 	char *data; /* The first byte not yet consumed. */

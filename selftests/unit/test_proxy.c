@@ -1,0 +1,369 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The proxy in this process, under the sanitizers, between socket pairs and a loopback upstream. */
+#include "bpf/abi.h"
+#include "controller/proxy/log.h"
+#include "controller/proxy/relay.h"
+#include "controller/proxy/resolver.h"
+#include "loader/chain.h"
+#include "policy-compiler/compile.h"
+
+#include <llhttp.h>
+#include <nghttp2/nghttp2.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <sys/mman.h>
+
+#include <cmocka.h>
+
+#define TENANT 1
+#define SOCKET_BUDGET 400
+#define BINARY "/opt/client"
+#define PEERS_MAX 6
+#define STORM_STEPS 60000
+#define TURNS_MAX 100000
+
+#define INSPECTED "access: read-write"
+#define HOST "Host: localhost\r\n"
+#define SCRIPT(text) { text, sizeof(text) - 1 }
+
+/* HTTP/2 frames: length, type, flags, stream. Fields are HPACK literals or static entries. */
+#define SETTINGS "\0\0\0\4\0\0\0\0\0"
+#define TARGET "\x86\x84\x01\x09localhost"
+#define GET(stream) "\0\0\x0e\1\5\0\0\0" stream "\x82" TARGET
+#define POST(stream) "\0\0\x0e\1\4\0\0\0" stream "\x83" TARGET
+#define DELETE(stream) "\0\0\x15\1\5\0\0\0" stream "\x02\006DELETE" TARGET
+#define ANSWER(stream) "\0\0\1\1\4\0\0\0" stream "\x88"
+#define DATA(stream, last) "\0\0\2\0" last "\0\0\0" stream "hi"
+#define TRAILERS(stream) "\0\0\5\1\5\0\0\0" stream "\0\1a\1b"
+#define REFUSE(stream) "\0\0\4\3\0\0\0\0" stream "\0\0\0\7"
+#define GOAWAY "\0\0\x08\7\0\0\0\0\0\0\0\0\1\0\0\0\0"
+
+struct script {
+	const char *text;
+	size_t size;
+};
+
+static const struct script client_scripts[] = {
+	SCRIPT("GET /a HTTP/1.1\r\n" HOST "\r\nHEAD /b HTTP/1.1\r\n" HOST
+	       "\r\nDELETE / HTTP/1.1\r\n" HOST "\r\n"),
+	SCRIPT("POST / HTTP/1.1\r\n" HOST "Content-Length: 4\r\n\r\nbodyDELETE / HTTP/1.1\r\n" HOST
+	       "\r\n"),
+	SCRIPT("PUT / HTTP/1.1\r\n" HOST
+	       "Expect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n"
+	       "2\r\nhi\r\n0\r\nA: b\r\n\r\nGET / HTTP/1.0\r\n\r\n"),
+	SCRIPT("GET / HTTP/1.1\r\n" HOST "Connection: upgrade\r\nUpgrade: websocket\r\n\r\nframes"),
+	SCRIPT(NGHTTP2_CLIENT_MAGIC SETTINGS GET("\1") POST("\3") DATA("\3", "\0") DELETE("\5")
+		       TRAILERS("\3") POST("\7") REFUSE("\7") GET("\x09")),
+	SCRIPT("SSH-2.0-client\r\n"),
+};
+
+static const struct script http1_scripts[] = {
+	SCRIPT("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"),
+	SCRIPT("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+	       "2\r\nhi\r\n0\r\nA: b\r\n\r\n"),
+	SCRIPT("HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\nframes"),
+	SCRIPT("HTTP/1.0 404 Gone\r\n\r\nto the end"),
+};
+
+static const struct script http2_scripts[] = {
+	SCRIPT(SETTINGS ANSWER("\1") DATA("\1", "\0") ANSWER("\3") TRAILERS("\1") DATA("\3", "\1")),
+	SCRIPT(SETTINGS REFUSE("\1") GOAWAY),
+};
+
+struct peer_socket {
+	int fd;
+	struct script unsent;
+	bool heard;
+	llhttp_t parser; /* Of what an upstream is sent. */
+};
+
+static struct audit_queue *log_reader;
+static int listener;
+static uint16_t port;
+static unsigned int seed = 1, requests_seen, deletes_seen, denials;
+
+static unsigned int pick(unsigned int count)
+{
+	return (unsigned int)rand_r(&seed) % count;
+}
+
+static void count_denial(struct audit_event *event, UNUSED void *context)
+{
+	denials += event->verdict == AUDIT_VERDICT_DENIED;
+}
+
+static void nothing(UNUSED struct task *task)
+{
+}
+
+/* A waiting task keeps the turn from blocking. */
+static void turn(void)
+{
+	static struct task task = { .run = nothing };
+
+	task_schedule(&task);
+	loop_turn();
+	audit_queue_drain(log_reader, count_denial, NULL);
+}
+
+static void load_policy(uint32_t tenant, const char *fields)
+{
+	AUTO(diagnostics_clear) struct diagnostics diagnostics = {};
+	struct tenant_policy policy = {};
+	char text[FAILURE_TEXT_MAX];
+	struct policy_source source = { .name = "test", .text = text };
+
+	source.size = (size_t)snprintf(text, sizeof(text),
+				       "network_policies: {test: {binaries: [{path: " BINARY "}], "
+				       "endpoints: [{host: localhost, port: %u, %s}]}}",
+				       port, fields);
+	assert_int_equal(policy_compile(&source, 1,
+					&(struct policy_context){ .root_fd = -1, .offline = true },
+					&diagnostics, &policy.image),
+			 0);
+	tenant_set(tenant, &policy);
+}
+
+static int connect_client(uint32_t tenant)
+{
+	struct osbpf_flow flow = { .origin.dialled.port = port, .host = "localhost" };
+	int ends[2];
+
+	chain_add(&flow.chain, OSBPF_CHAIN_REAL, BINARY);
+	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
+	session_start(tenant_find(tenant), ends[0], &flow);
+	return ends[1];
+}
+
+static int set_up(UNUSED void **state)
+{
+	struct sockaddr_in address = { AF_INET, 0, { htonl(INADDR_LOOPBACK) }, {} };
+	int fds[AUDIT_QUEUE_FDS] = { memfd_create("log", 0) };
+	struct failure failure;
+
+	signal(SIGPIPE, SIG_IGN);
+	loop_init();
+	tenants_init(SOCKET_BUDGET);
+	listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+	if (bind(listener, &address, sizeof(address)) || listen(listener, SOMAXCONN) ||
+	    getsockname(listener, &address, &(socklen_t){ sizeof(address) }) ||
+	    audit_queue_open(fds[0], &log_reader))
+		return -1;
+	port = ntohs(address.sin_port);
+	fds[1] = dup(audit_queue_doorbell(log_reader));
+	return audit_queue_attach(fds, &proxy_audit_queue) ?: resolver_init() ?: relay_init()
+							   ?: tls_init(&failure);
+}
+
+/* Once every peer has gone, the tenant must hold nothing. */
+static void assert_all_released(uint32_t id)
+{
+	struct tenant *tenant = tenant_ref(tenant_find(id));
+
+	tenant_remove(id);
+	for (int i = 0; i < TURNS_MAX && tenant->references > 1; i++) {
+		AUTO(close) int stray = accept(listener, NULL, NULL);
+
+		turn();
+	}
+	assert_int_equal(tenant->sockets, 0);
+	assert_int_equal(tenant->exchanges, 0);
+	assert_int_equal(tenant->idle_upstreams, 0);
+	assert_int_equal(tenant->collected_size, 0);
+	assert_int_equal(tenant->references, 1);
+	tenant_unref(tenant);
+}
+
+static void gather(int fd, struct buffer *received)
+{
+	ssize_t length = read(fd, buffer_reserve(received, BUFSIZ), BUFSIZ);
+
+	received->length += (size_t)MAX(length, 0);
+}
+
+/* Sends the text a byte a turn, and checks what comes out at the other end. */
+static void trickle(int *from, const char *text, int *to, const char *expected)
+{
+	struct buffer received = {};
+
+	for (int i = 0; i < TURNS_MAX && (*text || received.length < strlen(expected)); i++) {
+		if (*text)
+			assert_int_equal(write(*from, text++, 1), 1);
+		turn();
+		if (*to < 0)
+			*to = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
+		gather(*to, &received);
+	}
+	buffer_append(&received, "", 1);
+	assert_string_equal(received.data, expected);
+	buffer_clear(&received);
+}
+
+static void test_messages_may_be_split_anywhere(UNUSED void **state)
+{
+	int client, upstream = -1;
+
+	load_policy(TENANT, INSPECTED);
+	client = connect_client(TENANT);
+	trickle(&client,
+		"POST /a/../b?c HTTP/1.1\r\nName:  value \r\n" HOST "Content-Length: 2\r\n\r\nhi",
+		&upstream,
+		"POST /b?c HTTP/1.1\r\n" HOST "Name: value\r\nContent-Length: 2\r\n\r\nhi");
+	trickle(&upstream,
+		"HTTP/1.1 201 Made\r\nKeep-Alive: 5\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\nA: b\r\n\r\n",
+		&client,
+		"HTTP/1.1 201 Made\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\nA: b\r\n\r\n");
+	close(client);
+	close(upstream);
+	assert_all_released(TENANT);
+}
+
+static bool is_open(int fd)
+{
+	return read(fd, &(char){ 0 }, 1) < 0 && errno == EAGAIN;
+}
+
+static void test_a_sandbox_cannot_take_every_socket(UNUSED void **state)
+{
+	int greedy[SOCKET_BUDGET], modest, served = 0;
+
+	load_policy(TENANT, INSPECTED);
+	load_policy(TENANT + 1, INSPECTED);
+	for (size_t i = 0; i < ARRAY_SIZE(greedy); i++) {
+		greedy[i] = connect_client(TENANT);
+		turn();
+		served += is_open(greedy[i]);
+	}
+	modest = connect_client(TENANT + 1);
+	assert_int_equal(served, SOCKET_BUDGET * SANDBOX_SOCKET_SHARE / (SANDBOX_SOCKET_SHARE + 1));
+	assert_true(is_open(modest));
+
+	for (size_t i = 0; i < ARRAY_SIZE(greedy); i++)
+		close(greedy[i]);
+	close(modest);
+	assert_all_released(TENANT);
+	assert_all_released(TENANT + 1);
+}
+
+/* Sends the next piece of the script, now and then with a byte changed; or ends the connection. */
+static void misbehave(struct peer_socket *peer)
+{
+	size_t wanted = 1 + pick(80), length = MIN(wanted, peer->unsent.size);
+	char piece[BUFSIZ];
+
+	if (pick(length ? 60 : 6) == 0) {
+		if (pick(3) == 0)
+			shutdown(peer->fd, SHUT_WR);
+		else
+			close_at_scope_end(&peer->fd);
+	} else if (length) {
+		memcpy(piece, peer->unsent.text, length);
+		if (pick(20) == 0)
+			piece[pick(length)] = (char)pick(UCHAR_MAX + 1);
+		send(peer->fd, piece, length, MSG_NOSIGNAL);
+		peer->unsent =
+			(struct script){ peer->unsent.text + length, peer->unsent.size - length };
+	}
+}
+
+static void act_as_client(struct peer_socket *peer)
+{
+	char ignored[BUFSIZ];
+
+	if (peer->fd < 0)
+		*peer = (struct peer_socket){
+			.fd = connect_client(TENANT),
+			.unsent = client_scripts[pick(ARRAY_SIZE(client_scripts))],
+		};
+	recv(peer->fd, ignored, sizeof(ignored), 0);
+	misbehave(peer);
+}
+
+static int on_request(llhttp_t *parser)
+{
+	requests_seen++;
+	deletes_seen += parser->method == HTTP_DELETE;
+	return 0;
+}
+
+static void act_as_upstream(struct peer_socket *peer)
+{
+	static const llhttp_settings_t settings = { .on_headers_complete = on_request };
+	char data[BUFSIZ];
+	ssize_t length;
+
+	if (peer->fd < 0) {
+		*peer = (struct peer_socket){ .fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK) };
+		llhttp_init(&peer->parser, HTTP_REQUEST, &settings);
+	}
+	length = recv(peer->fd, data, sizeof(data), 0);
+	if (length > 0) {
+		llhttp_execute(&peer->parser, data, (size_t)length);
+		if (!peer->heard && memcmp(data, "PRI", MIN(length, 3)) == 0)
+			peer->unsent = http2_scripts[pick(ARRAY_SIZE(http2_scripts))];
+		else if (peer->unsent.size == 0)
+			peer->unsent = http1_scripts[pick(ARRAY_SIZE(http1_scripts))];
+		peer->heard = true;
+	}
+	if (peer->fd >= 0)
+		misbehave(peer);
+}
+
+static void storm(const char *const *policies, unsigned int policy_count)
+{
+	struct peer_socket clients[PEERS_MAX], upstreams[2 * PEERS_MAX];
+
+	requests_seen = deletes_seen = denials = 0;
+	for (size_t i = 0; i < ARRAY_SIZE(upstreams); i++)
+		clients[i % PEERS_MAX].fd = upstreams[i].fd = -1;
+	for (int step = 0; step < STORM_STEPS; step++) {
+		if (step % 500 == 0)
+			load_policy(TENANT, policies[pick(policy_count)]);
+		act_as_client(&clients[pick(ARRAY_SIZE(clients))]);
+		for (int i = 0; i < 4; i++)
+			act_as_upstream(&upstreams[pick(ARRAY_SIZE(upstreams))]);
+		if (pick(2))
+			turn();
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(upstreams); i++) {
+		close_at_scope_end(&clients[i % PEERS_MAX].fd);
+		close_at_scope_end(&upstreams[i].fd);
+	}
+	assert_all_released(TENANT);
+	assert_true(requests_seen > 100 && denials > 100);
+}
+
+static void test_no_mishap_lets_a_denied_request_through(UNUSED void **state)
+{
+	static const char *const policies[] = { INSPECTED, "access: read-only" };
+
+	storm(policies, ARRAY_SIZE(policies));
+	assert_int_equal(deletes_seen, 0);
+}
+
+static void test_no_mishap_leaks_under_any_policy(UNUSED void **state)
+{
+	static const char *const policies[] = {
+		"access: full",
+		"tls: skip",
+		"enforcement: audit",
+		"protocol: graphql, access: full",
+		"protocol: websocket, access: read-only",
+	};
+
+	storm(policies, ARRAY_SIZE(policies));
+	assert_true(deletes_seen > 0);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_messages_may_be_split_anywhere),
+		cmocka_unit_test(test_a_sandbox_cannot_take_every_socket),
+		cmocka_unit_test(test_no_mishap_lets_a_denied_request_through),
+		cmocka_unit_test(test_no_mishap_leaks_under_any_policy),
+	};
+
+	return cmocka_run_group_tests(tests, set_up, NULL);
+}
