@@ -49,7 +49,7 @@ static const char *request_difference(const struct image_endpoint *a,
 	if (a->body_credential_rewrite != b->body_credential_rewrite ||
 	    a->websocket_credential_rewrite != b->websocket_credential_rewrite ||
 	    a->signing != b->signing || a->signing_service != b->signing_service ||
-	    a->signing_region != b->signing_region)
+	    (a->signing_region && b->signing_region && a->signing_region != b->signing_region))
 		return "credential settings";
 	if (a->max_body_bytes != b->max_body_bytes)
 		return "the body limit";
