@@ -54,6 +54,15 @@ int audit_event_compare(const struct audit_event *a, const struct audit_event *b
 	return 0;
 }
 
+void audit_event_fold(struct audit_event *kept, const struct audit_event *repeat)
+{
+	uint64_t end = MAX(kept->time_ns + kept->span_ns, repeat->time_ns + repeat->span_ns);
+
+	kept->time_ns = MIN(kept->time_ns, repeat->time_ns);
+	kept->span_ns = end - kept->time_ns;
+	kept->count += repeat->count;
+}
+
 struct audit_event *audit_event_copy(const struct audit_event *event)
 {
 	size_t size = sizeof(*event);

@@ -121,10 +121,23 @@ static inline bool audit_text_equal(struct audit_text a, struct audit_text b)
 	return a.size == b.size && (!a.size || memcmp(a.data, b.data, a.size) == 0);
 }
 
+static inline bool audit_text_is(struct audit_text text, const char *string)
+{
+	return audit_text_equal(text, audit_string(string));
+}
+
 static inline bool audit_is_violation(const struct audit_event *event)
 {
 	return event->verdict == AUDIT_VERDICT_DENIED || event->verdict == AUDIT_VERDICT_AUDITED;
 }
+
+static inline bool audit_is_network(enum audit_kind kind)
+{
+	return kind >= AUDIT_KIND_CONNECT && kind <= AUDIT_KIND_CREDENTIAL;
+}
+
+/* Adds the repeat's count and times to those of `kept`. */
+void audit_event_fold(struct audit_event *kept, const struct audit_event *repeat);
 
 /* Orders events by what happened, whenever and however often, and whichever process id did it. */
 int audit_event_compare(const struct audit_event *a, const struct audit_event *b);

@@ -61,8 +61,8 @@ static enum audit_class class_of(const struct audit_event *event)
 {
 	if (!audit_is_violation(event))
 		return AUDIT_CLASS_ROUTINE;
-	return event->kind < AUDIT_KIND_CONNECT ? AUDIT_CLASS_LOCAL_VIOLATION
-						: AUDIT_CLASS_NETWORK_VIOLATION;
+	return audit_is_network(event->kind) ? AUDIT_CLASS_NETWORK_VIOLATION
+					     : AUDIT_CLASS_LOCAL_VIOLATION;
 }
 
 /* What an operator did, and counts, are written whatever the workload has spent. */
@@ -99,15 +99,6 @@ static uint32_t fold_hash(const struct audit_event *event)
 	HASH_VALUE(event->path.data, event->path.size, numbers[6]);
 	HASH_VALUE(numbers, sizeof(numbers), hash);
 	return hash;
-}
-
-static void fold(struct audit_event *kept, const struct audit_event *repeat)
-{
-	uint64_t end = MAX(kept->time_ns + kept->span_ns, repeat->time_ns + repeat->span_ns);
-
-	kept->time_ns = MIN(kept->time_ns, repeat->time_ns);
-	kept->span_ns = end - kept->time_ns;
-	kept->count += repeat->count;
 }
 
 static void keep(struct audit_journal *journal, struct audit_source *source,
@@ -158,7 +149,7 @@ void audit_journal_add(struct audit_journal *journal, struct audit_source *sourc
 		if (!entry)
 			break;
 		if (entry->event.pid == event->pid && !audit_event_compare(&entry->event, event)) {
-			fold(&entry->event, event);
+			audit_event_fold(&entry->event, event);
 			return;
 		}
 	}

@@ -205,13 +205,6 @@ static bool read_event(struct audit_queue *queue, uint64_t head, struct audit_ev
 	return true;
 }
 
-/* The writer may not speak for the kernel or the controller. */
-static bool is_about_network(enum audit_kind kind)
-{
-	return kind == AUDIT_KIND_CONNECT || kind == AUDIT_KIND_DNS || kind == AUDIT_KIND_REQUEST ||
-	       kind == AUDIT_KIND_CREDENTIAL;
-}
-
 static size_t drain_losses(struct control *control, void (*take)(struct audit_event *, void *),
 			   void *context)
 {
@@ -245,7 +238,8 @@ size_t audit_queue_drain(struct audit_queue *queue, void (*take)(struct audit_ev
 		if (!read_event(queue, head, &event)) {
 			queue->position = head;
 			event = audit_lost_event(0, 1, "the proxy's queue was malformed");
-		} else if (!is_about_network(event.kind)) {
+		} else if (!audit_is_network(event.kind)) {
+			/* The writer may not speak for the kernel or the controller. */
 			event = audit_lost_event(0, 1, "the proxy sent an event of a foreign kind");
 		}
 		event.origin = AUDIT_ORIGIN_PROXY;
