@@ -34,6 +34,7 @@ struct osbpf_endpoint {
 struct osbpf_instance {
 	/* Bit N: some bound cgroup lies N levels below the root. */
 	__u64 cgroup_levels;
+	__u64 idle_cgroup; /* see loader/binding.c */
 
 	__u32 pid_level;   /* depth of the controller's PID namespace */
 	__u32 mount_level; /* depth of the cgroup at the top of the controller's mount */

@@ -19,14 +19,6 @@
 /* The reply lists this many of the hosts that need the CA. */
 #define CA_HOSTS_LISTED_MAX 200
 
-static int refuse_if_quarantined(struct request *request, const struct sandbox *sandbox)
-{
-	if (!kernel_sandbox_row(controller.kernel, sandbox->id)->quarantined)
-		return 0;
-	return request_fail(request, EBUSY, "'%s' is in quarantine; release it first",
-			    sandbox->name);
-}
-
 static int check_sandbox(const struct attachment *attachment)
 {
 	const struct sandbox *sandbox = attachment->sandbox;
@@ -36,9 +28,6 @@ static int check_sandbox(const struct attachment *attachment)
 		return request_reject(
 			request,
 			"--network-only takes --cgroup: a process that is moved keeps sockets that only BPF-LSM can stop");
-	if (sandbox->fault)
-		return request_fail(request, EINVAL, "'%s' must be loaded again first: %s",
-				    sandbox->name, sandbox->fault);
 	if (sandbox->transient)
 		return request_fail(
 			request, EINVAL,
@@ -51,7 +40,7 @@ static int check_sandbox(const struct attachment *attachment)
 			kernel_lsm(controller.kernel)
 				? "this sandbox was loaded with --backend landlock"
 				: "this host does not run it");
-	return refuse_if_quarantined(request, sandbox);
+	return sandbox_check_joinable(request, sandbox);
 }
 
 /*
@@ -193,6 +182,21 @@ static void note_change(struct request *request, const struct sandbox *sandbox,
 			    cgroup, manner);
 }
 
+/* A service manager asks again before each start of a service. */
+static bool is_attached_already(const struct attachment *attachment)
+{
+	const struct member *member =
+		attachment->pid ? NULL : member_containing(attachment->cgroup);
+
+	return member && member->sandbox == attachment->sandbox &&
+	       member->kind == MEMBER_ATTACHED_CGROUP && streq(member->path, attachment->cgroup) &&
+	       json_get_flag(member->details, "by_root") ==
+		       caller_is_root(&attachment->request->caller) &&
+	       json_get_flag(member->details, "audit") == attachment->audit &&
+	       json_get_flag(member->details, "network_only") == attachment->network_only &&
+	       json_get_flag(member->details, "decrypt") == attachment->decrypt;
+}
+
 static int attach(struct attachment *attachment)
 {
 	struct request *request = attachment->request;
@@ -200,6 +204,9 @@ static int attach(struct attachment *attachment)
 
 	err = err ?: attach_parse_target(request, &attachment->pid, attachment->cgroup);
 	err = err ?: check_sandbox(attachment);
+	if (!err && is_attached_already(attachment))
+		return json_object_set_new(request->reply.body, "unchanged", json_true()) ? -ENOMEM
+											  : 0;
 	err = err ?: attach_check_target(attachment);
 	if (err)
 		return err;
@@ -278,6 +285,14 @@ static int detach_members(struct request *request, struct sandbox *sandbox, uint
 				member->path);
 	}
 	return 0;
+}
+
+static int refuse_if_quarantined(struct request *request, const struct sandbox *sandbox)
+{
+	if (!kernel_sandbox_row(controller.kernel, sandbox->id)->quarantined)
+		return 0;
+	return request_fail(request, EBUSY, "'%s' is in quarantine; release it first",
+			    sandbox->name);
 }
 
 static int handle_detach(struct request *request)

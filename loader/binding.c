@@ -113,6 +113,38 @@ static int attach_programs(struct kernel *kernel, int cgroup_fd,
 	return err;
 }
 
+void idle_cgroup_remove(struct kernel *kernel)
+{
+	uint64_t id = MOVE_LEAVING(kernel->pins->instance->idle_cgroup, 0);
+	char path[PATH_MAX];
+
+	if (id && cgroup_path_of(id, path) == 0)
+		rmdir(path);
+}
+
+/*
+ * The kernel patches its own code when a hook gets its first program or loses its last, which
+ * makes a binding take 15 times as long. An empty cgroup with the programs on spares each `run`
+ * that. Only speed depends on it.
+ */
+void idle_cgroup_make(struct kernel *kernel)
+{
+	AUTO(close) int self = open("/proc/self", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	char path[PATH_MAX + sizeof("/osbpf-idle-XXXXXX")];
+	AUTO(close) int fd = -1;
+	uint64_t id;
+
+	idle_cgroup_remove(kernel);
+	if (cgroup_of_process(self, path))
+		return;
+	sprintf(strchr(path, '\0'), "/osbpf-idle-XXXXXX");
+	if (!mkdtemp(path) || cgroup_id(path, &id))
+		return;
+	kernel->pins->instance->idle_cgroup = id;
+	fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	attach_programs(kernel, fd, &(struct osbpf_binding){ .cgroup = id });
+}
+
 /* The row goes in last and comes out first: where it exists, everything is enforced. */
 static int bind_cgroup(struct kernel *kernel, int cgroup_fd, const struct osbpf_binding *binding)
 {
@@ -125,8 +157,9 @@ static int bind_cgroup(struct kernel *kernel, int cgroup_fd, const struct osbpf_
 	if (err) {
 		hints_change(kernel, binding, -1);
 		detach_programs(kernel, cgroup_fd);
+		return err;
 	}
-	return err;
+	return 0;
 }
 
 int kernel_bind(struct kernel *kernel, const char *path, const struct osbpf_binding *wanted,
@@ -220,8 +253,9 @@ static bool count_or_drop(const void *key, void *context)
 	char path[PATH_MAX];
 
 	if (binding_read(stock->kernel, cgroup, &binding) ||
-	    cgroup_path_of(cgroup, path) == -ESTALE)
+	    cgroup_path_of(cgroup, path) == -ESTALE) {
 		return true;
+	}
 	stock->kernel->bindings_with_old_files += has_old_files(&binding);
 	stock->kernel->bindings_at_level[binding.level]++;
 	stock->levels |= UINT64_C(1) << binding.level;

@@ -93,6 +93,7 @@ int kernel_open(const char *pin_dir, struct failure *failure, struct kernel **re
 		return fail(failure, err, "cannot start sweeping the BPF maps: %m");
 	if (kernel->pins->instance->last_generation)
 		sweeper_settle(kernel->sweeper);
+	idle_cgroup_make(kernel);
 	*ret_kernel = MOVE(kernel);
 	return 0;
 }
@@ -102,6 +103,8 @@ void kernel_close(struct kernel *kernel)
 	if (!kernel)
 		return;
 	sweeper_stop(kernel->sweeper);
+	if (kernel->pins)
+		idle_cgroup_remove(kernel);
 	for (size_t i = 0; i < OSBPF_SANDBOXES_MAX; i++)
 		sandbox_untrack(&kernel->sandboxes[i], false);
 	lsm_free(kernel->lsm);

@@ -41,6 +41,10 @@ static inline struct kernel_sandbox *kernel_find_sandbox(const struct kernel *ke
 /* Takes stock of the bindings that an earlier controller left, and drops those of dead cgroups. */
 int bindings_adopt(struct kernel *kernel);
 
+/* Makes and removes the empty cgroup that keeps the kernel's hooks switched on. */
+void idle_cgroup_make(struct kernel *kernel);
+void idle_cgroup_remove(struct kernel *kernel);
+
 /* Calls `visit` with the path of each cgroup bound to the sandbox, until it returns an error. */
 int bindings_visit(const struct kernel *kernel, uint32_t sandbox,
 		   int (*visit)(const char *path, void *context), void *context);

@@ -131,6 +131,10 @@ static void print_report(const json_t *asked, const json_t *reply)
 	bool dry_run = json_get_flag(asked, "dry_run"), audit = json_get_flag(asked, "audit");
 	json_int_t count = json_get_integer(reply, "processes");
 
+	if (json_get_flag(reply, "unchanged")) {
+		printf("already attached to %s\n", json_get_string(asked, "name"));
+		return;
+	}
 	printf("%s %" JSON_INTEGER_FORMAT " process%s to %s%s\n",
 	       dry_run ? "would attach" : "attached", count, count == 1 ? "" : "es",
 	       json_get_string(asked, "name"), audit ? ", to audit only: nothing is refused" : "");

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BPF_LSM, process, wait_until
+from harness import BPF_LSM, EXAMPLES, process, wait_until
 from harness.cgroups import cgroup_of
 from harness.clients import PYTHON, outside
 from harness.instance import OSBPF, endpoint
@@ -253,8 +253,9 @@ def test_targets_that_must_not_be_attached(sandbox, attach, cgroup, osbpf, machi
     assert "this command" in refusal(cgroup, cgroup=cgroup)
     assert "no cgroup" in refusal("/etc")
     attach(box, cgroup.child("inner")).check()
-    for overlapping in (cgroup, cgroup.path / "inner"):
-        assert "already" in refusal(overlapping)
+    assert "already" in refusal(cgroup)
+    assert "already attached" in attach(box, cgroup.path / "inner").check()
+    assert "already" in attach(sandbox(), cgroup.path / "inner").stderr
     assert box.verb("attach", "--network-only", "--pid", os.getpid()).returncode == 2
     assert box.verb("attach").returncode == 2
 
@@ -294,6 +295,43 @@ def test_a_user_attaches_and_detaches_only_what_is_their_own(sandbox, attach, cg
     attach(box, cgroup, user=ROOT).check()
     assert "only root" in box.verb("detach", "--cgroup", cgroup).stderr
     box.verb("detach", "--cgroup", cgroup, user=ROOT).check()
+
+
+@pytest.mark.guest("6.12", only=True)
+def test_the_systemd_drop_in_confines_a_service_on_every_start(sandbox, osbpf, cgroup, place):
+    """Runs the example units under a user manager of the test's own."""
+    secret, log = place("/data/secret", "x"), place("/data/out/log")
+    units = Path("/run/units")
+    for name in ("osbpf.service", "osbpf-attach@.service"):
+        place(units / name, EXAMPLES / "systemd" / name)
+    place(units / "job.service.d/confine.conf", EXAMPLES / "systemd/confine.conf")
+    place(units / "default.target", "[Unit]\n")
+    place(units / "service.d/bare.conf", "[Unit]\nDefaultDependencies=no\n")
+    place(units / "osbpf.service.d/shared.conf", "[Service]\nExecStop=\n")
+    for name in ("job", "control"):
+        place(units / f"{name}.service", "[Service]\nType=oneshot\n"
+              f"ExecStart=sh -c '{PROBE} read {secret} >>{log}'\n")
+    place.program("/usr/local/bin/systemctl", '#!/bin/sh\nexec /bin/systemctl --user "$@"\n')
+    place.symlink("/usr/local/bin/osbpf", OSBPF)
+    place.directory("/run/systemd/system", ROOT)
+    runtime = place.directory("/run/manager", ROOT)
+    options = dict(user=ROOT, env={**osbpf.env, "XDG_RUNTIME_DIR": runtime,
+                                   "SYSTEMD_UNIT_PATH": units, "SYSTEMD_GENERATOR_PATH": "/none",
+                                   "SYSTEMD_ENVIRONMENT_GENERATOR_PATH": "/none"})
+    outside.popen("/lib/systemd/systemd", "--user", cgroup=cgroup, **options)
+    wait_until((runtime / "systemd/private").exists, "the manager")
+
+    def start(name):
+        return outside.run("systemctl", "start", name, **options)
+
+    assert start("job").returncode != 0 and log.read_text() == ""
+    box = sandbox(read_write=[log.parent], name="agent", user=ROOT)
+    for name in ("control", "job", "job"):
+        start(name).check()
+    box.verb("detach", "--cgroup", box.status()["members"][0]["path"]).check()
+    start("job").check()
+    assert [int(line.split()[0]) for line in log.read_text().splitlines()] == [
+        0, *[errno.EACCES] * 3]
 
 
 def test_a_cgroup_that_its_owner_froze_stays_frozen(sandbox, attach, cgroup):
