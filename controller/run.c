@@ -83,8 +83,7 @@ static int find_sandbox(struct request *request, struct sandbox **ret_sandbox)
 	if (!json_get_string(body, "name") || json_array_size(json_object_get(body, "sources")))
 		return sandbox_load(request, SANDBOX_TRANSIENT, ret_sandbox);
 	err = sandbox_find(request, ret_sandbox);
-	if (!err && (*ret_sandbox)->fault)
-		return request_fail(request, ESTALE, "%s", (*ret_sandbox)->fault);
+	err = err ?: sandbox_check_joinable(request, *ret_sandbox);
 	return err ?: check_settings(request, *ret_sandbox);
 }
 

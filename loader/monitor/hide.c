@@ -76,17 +76,23 @@ static int hide_alias(const char *alias, const struct statx *denied)
 
 int hide_aliases(const char *path, int fd)
 {
-	AUTO(mount_table_clear) struct mount_table mounts = {};
+	/* Read once: until every rule has been looked at, only covers are mounted. */
+	static struct mount_table mounts;
 	const struct mount_entry *own = NULL;
 	char within[PATH_MAX];
 	char alias[PATH_MAX];
 	struct statx denied;
-	int err = identify(fd, &denied) ?: mount_table_read(monitor.host_proc, &mounts);
+	int err = identify(fd, &denied);
 
+	if (!err && !mounts.text)
+		err = mount_table_read(monitor.host_proc, &mounts);
 	for (size_t i = 0; !err && i < mounts.count; i++)
 		if (mounts.entries[i].id == denied.stx_mnt_id)
 			own = &mounts.entries[i];
-	if (!own || !rebase(path, own->point, own->root, within))
+	/* It is on a mount that came since, which is a cover. */
+	if (!err && !own)
+		return 0;
+	if (err || !rebase(path, own->point, own->root, within))
 		return monitor_fail(err ?: ENOENT, "cannot find the mount of %s: %m", path);
 	for (size_t i = 0; !err && i < mounts.count; i++) {
 		const struct mount_entry *other = &mounts.entries[i];

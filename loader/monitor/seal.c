@@ -143,17 +143,19 @@ static int hide_rule(const struct image_file *rule, const struct step *steps)
 {
 	const char *path = policy_text(rule->path);
 	AUTO(close) int fd = path_open_as(&monitor.caller, AT_FDCWD, path);
+	const struct image_file *end = monitor.image->files + monitor.image->file_count;
 	AUTO(close) int cover = fd < 0 ? fd : hide_cover(fd);
 	int err = MIN(cover, 0);
 
-	FILE_RULES_FOREACH(below)
-	{
-		const struct step *step = &steps[below - monitor.image->files];
+	for (const struct image_file *below = rule + 1; !err && below < end; below++) {
 		const char *below_path = policy_text(below->path);
+		int tree = steps[below - monitor.image->files].tree;
 
-		if (!err && step->tree >= 0 && path_within(below_path, path))
+		if (!path_within(below_path, path))
+			break;
+		if (tree >= 0)
 			err = hide_add_way(cover, below_path + strlen(path),
-					   file_type(step->tree) == S_IFDIR);
+					   file_type(tree) == S_IFDIR);
 	}
 	return err ?: hide_attach(cover, fd);
 }
