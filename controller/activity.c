@@ -37,7 +37,7 @@ static json_t *describe_counts(const struct source *source)
 {
 	json_t *list = json_array();
 
-	for (size_t kind = 0; kind < AUDIT_KIND_COUNT; kind++)
+	for (size_t kind = 0; kind < AUDIT_KIND_LOST; kind++)
 		for (size_t verdict = 0; verdict < AUDIT_VERDICT_COUNT; verdict++)
 			if (source->counts[kind][verdict])
 				json_array_append_new(
@@ -56,6 +56,9 @@ static json_t *describe_source(const struct source *source, const json_t *since)
 			  label->name, "owner", (json_int_t)label->owner, "revision",
 			  (json_int_t)label->revision, "counts", describe_counts(source));
 
+	json_object_set_new(
+		entry, "lost",
+		json_integer((json_int_t)source->counts[AUDIT_KIND_LOST][AUDIT_VERDICT_FAILED]));
 	if (since)
 		json_object_set_new(entry, "recent",
 				    describe_recent(source, (uint64_t)json_integer_value(since)));
