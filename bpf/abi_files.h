@@ -11,9 +11,13 @@
 
 /* Components in the path of a rule. Files may lie much deeper. */
 #define OSBPF_RULE_DEPTH_MAX 32
+#define OSBPF_QUICK_DEPTH_MAX 16
 #define OSBPF_FILE_PAGE_BITS 9
 #define OSBPF_FILE_PAGE_EDGES (1U << OSBPF_FILE_PAGE_BITS)
 #define OSBPF_ABSTRACT_NAME_SIZE 108
+/* Two arrays spare most opens a hash look-up each. Whatever they lack is in the hash maps. */
+#define OSBPF_HOT_PAGES 64
+#define OSBPF_SHORTCUTS 4096
 
 /* An edge's `from` is 0 in a free slot, and its `to` is 0 when no rule lies further down. */
 #define OSBPF_ROOT_NODE 1
@@ -56,12 +60,14 @@ enum osbpf_exec_mode {
 
 struct osbpf_file_header {
 	__u64 multiplier;
-	__u8 shift; /* 64, less the bits of a slot's number */
+	__u32 generation; /* set in osbpf_hot_files only; 0 frees the row */
+	__u16 page_mask;  /* the number of pages, less one */
 	enum osbpf_exec_mode exec_mode : 8;
+	__u8 is_quick; /* one page, and no rule deeper than OSBPF_QUICK_DEPTH_MAX */
 	struct osbpf_rights root;
 };
 
-/* The value of osbpf_files. Every page repeats the header. */
+/* The value of osbpf_files. A row of osbpf_hot_files is a copy of a page 0. */
 struct osbpf_file_page {
 	struct osbpf_file_header header;
 	struct osbpf_file_edge edges[OSBPF_FILE_PAGE_EDGES];
@@ -85,7 +91,25 @@ struct osbpf_spared_key {
 	__u64 inode;
 };
 
-/* An edge lies in slot `hash >> shift`, or else in the same of osbpf_edge_rehash(). */
+/*
+ * A row of osbpf_shortcuts, at the cgroup's id modulo their number, repeats one of osbpf_cgroups
+ * in a word that is written at once. It is 0 when unused.
+ */
+#define OSBPF_SHORTCUT_TAG_SHIFT 36   /* the id divided by OSBPF_SHORTCUTS */
+#define OSBPF_SHORTCUT_FLAGS_SHIFT 32 /* below these is the sandbox */
+#define OSBPF_SHORTCUT_FLAGS_MASK 0xfU
+
+static inline __u64 osbpf_edge_slot(__u64 hash)
+{
+	return hash >> (64 - OSBPF_FILE_PAGE_BITS);
+}
+
+static inline __u32 osbpf_edge_page(__u64 hash, __u32 page_mask)
+{
+	return hash >> (48 - OSBPF_FILE_PAGE_BITS) & page_mask;
+}
+
+/* An edge lies at the page and slot of this hash, or else of osbpf_edge_rehash(). */
 static inline __u64 osbpf_edge_hash(__u64 multiplier, __u64 from, __u64 piece)
 {
 	return (piece ^ from * multiplier) * multiplier;

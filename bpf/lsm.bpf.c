@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* The LSM programs that read the kernel with guarded loads, from Linux 6.2 on. */
+/* The LSM programs that read the kernel with guarded loads, from Linux 6.9 on. */
 #define LSM_DIRECT_READS 1
 
 #include "bpf/lsm_descriptors.h"

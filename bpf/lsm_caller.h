@@ -7,11 +7,19 @@
  */
 #pragma once
 
+#include "bpf/abi_files.h"
 #include "bpf/event.h"
 #include "bpf/lsm_kernel.h"
 
 /* Weak, so that the compiler assumes no more about the result than the verifier does. */
 #define VERIFIED_ONCE __noinline __weak
+
+/* A bpf_loop() callback that hands the state, given by address, to such a function. */
+#define LOOP_CALLBACK(name, step)                                                                  \
+	static long name(__u32 round, void **state)                                                \
+	{                                                                                          \
+		return loop_result(step(*state));                                                  \
+	}
 
 /* A sandboxed task at one hook. */
 struct caller {
@@ -91,36 +99,91 @@ static __always_inline char *scratch_text(struct scratch *scratch, __u64 length)
 	return scratch->text + start % OSBPF_EVENT_TARGET_MAX;
 }
 
+PINNED_MAP(osbpf_shortcuts, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, __u32, __u64, OSBPF_SHORTCUTS);
+
+/* The binding of exactly this cgroup, as a shortcut less its tag; 0 if there is none. */
+static __always_inline __u64 binding_of_id(__u64 id)
+{
+	const __u32 row = id % OSBPF_SHORTCUTS;
+	const __u64 *shortcut = bpf_map_lookup_elem(&osbpf_shortcuts, &row);
+	const __u64 word = shortcut ? *(const volatile __u64 *)shortcut : 0;
+	const struct osbpf_binding *binding;
+	__u64 key;
+
+	if (likely(word && word >> OSBPF_SHORTCUT_TAG_SHIFT == id / OSBPF_SHORTCUTS))
+		return word;
+	key = id;
+	binding = bpf_map_lookup_elem(&osbpf_cgroups, &key);
+	return binding ? (__u64)binding->flags << OSBPF_SHORTCUT_FLAGS_SHIFT | binding->sandbox : 0;
+}
+
+static __always_inline bool may_be_bound(const struct osbpf_instance *instance, __u64 id)
+{
+	return instance->cgroup_filter[id % OSBPF_CGROUP_FILTER_SIZE];
+}
+
 struct cgroup_search {
 	address_t cgroup;
-	__u64 found; /* the binding's sandbox in the low half, and its flags in the high one */
+	__u64 level;
+	__u64 found;
 };
 
-static long cgroup_search_step(__u32 round, struct cgroup_search *search)
+/* It goes on after a find: as in binding_of_current(), the outermost binding holds. */
+VERIFIED_ONCE int cgroup_search_step(struct cgroup_search *search)
 {
 	const struct osbpf_instance *instance = instance_get();
-	__u64 id = READ(kernfs_node___lsm, READ(cgroup___lsm, search->cgroup, kn), id);
+	__u64 level, id;
 
-	if (instance && instance->cgroup_filter[id % OSBPF_CGROUP_FILTER_SIZE]) {
-		const struct osbpf_binding *binding = bpf_map_lookup_elem(&osbpf_cgroups, &id);
-
-		/* No stopping here: as in binding_of_current(), the outermost binding holds. */
-		if (binding)
-			search->found = (__u64)binding->flags << 32 | binding->sandbox;
+	if (!search || !instance)
+		return LOOP_BREAK;
+	level = search->level--;
+	if (level < OSBPF_CGROUP_LEVELS_MAX) {
+		if (!(instance->cgroup_levels << (OSBPF_CGROUP_LEVELS_MAX - 1 - level)))
+			return LOOP_BREAK;
+		id = READ(kernfs_node___lsm, READ(cgroup___lsm, search->cgroup, kn), id);
+		if (may_be_bound(instance, id))
+			search->found = binding_of_id(id) ?: search->found;
 	}
 	/* A cgroup starts with its `self`. */
 	search->cgroup = READ(cgroup___lsm, search->cgroup, self.parent);
-	return !search->cgroup;
+	return LOOP_CONTINUE;
 }
 
-/* As cgroup_search.found, or 0. */
+LOOP_CALLBACK(cgroup_search_next, cgroup_search_step)
+
+/* As binding_of_id(), for the cgroup and those above it. */
 VERIFIED_ONCE __u64 cgroup_binding(address_t cgroup)
 {
-	struct cgroup_search search = { cgroup, opaque_zero };
+	struct cgroup_search search = { .cgroup = cgroup,
+					.level = READ32(cgroup___lsm, cgroup, level) };
 
-	bpf_loop(READ32(cgroup___lsm, cgroup, level), cgroup_search_step, &search, 0);
+	bpf_loop(search.level, cgroup_search_next, &(void *){ &search }, 0);
 	return search.found;
 }
+
+#if LSM_DIRECT_READS
+/* The same for a task, inline. The top bit of `levels` stands for `cgroup`, and so on up. */
+static __always_inline __u64 task_binding(struct task_struct___lsm *task)
+{
+	const struct osbpf_instance *instance = instance_get();
+	struct cgroup___lsm *cgroup = task->cgroups->dfl_cgrp;
+	const __u32 level = cgroup->level;
+	__u64 levels, found = 0;
+
+	if (unlikely(!instance || level >= OSBPF_CGROUP_LEVELS_MAX))
+		return cgroup_binding(task_cgroup(current_task()));
+	levels = instance->cgroup_levels << (OSBPF_CGROUP_LEVELS_MAX - 1 - level);
+	while (levels) {
+		if ((__s64)levels < 0 && may_be_bound(instance, cgroup->kn->id))
+			found = binding_of_id(cgroup->kn->id) ?: found;
+		levels <<= 1;
+		if (!levels || !may_go_on())
+			break;
+		cgroup = cgroup->self.parent->cgroup;
+	}
+	return found;
+}
+#endif
 
 static __always_inline bool caller_fill(struct caller *caller, __u32 id, __u32 flags)
 {
@@ -133,25 +196,28 @@ static __always_inline bool caller_fill(struct caller *caller, __u32 id, __u32 f
 	return true;
 }
 
-/* False for a task that these programs leave alone. */
-static __always_inline bool caller_of_task(struct caller *caller, address_t task)
+static __always_inline bool caller_of_shortcut(struct caller *caller, __u64 shortcut)
 {
-	__u64 found = cgroup_binding(task_cgroup(task));
-
-	return caller_fill(caller, found, found >> 32);
+	return caller_fill(caller, shortcut,
+			   shortcut >> OSBPF_SHORTCUT_FLAGS_SHIFT & OSBPF_SHORTCUT_FLAGS_MASK);
 }
 
+/* False for a task that these programs leave alone. */
 static __always_inline bool caller_find(struct caller *caller)
 {
-	return caller_of_task(caller, current_task());
+	return caller_of_shortcut(caller, cgroup_binding(task_cgroup(current_task())));
 }
 
 /* The same in fewer instructions but more of the verifier's time: for the busiest hooks. */
 static __always_inline bool caller_find_fast(struct caller *caller)
 {
+#if LSM_DIRECT_READS
+	return caller_of_shortcut(caller, task_binding(current_task_typed()));
+#else
 	const struct osbpf_binding *binding = binding_of_current();
 
 	return binding && caller_fill(caller, binding->sandbox, binding->flags);
+#endif
 }
 
 static __always_inline bool caller_is_attached(const struct caller *caller)

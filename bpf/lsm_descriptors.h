@@ -21,14 +21,13 @@
 /* The one row is a random number that the loader passes to prove that these programs refuse. */
 PINNED_MAP(osbpf_proof, BPF_MAP_TYPE_ARRAY, 0, __u32, __u64, 1);
 
-static __always_inline bool descriptor_is_refused(const struct caller *caller, address_t file,
-						  __u32 rights)
+VERIFIED_ONCE int descriptor_is_refused(const struct caller *caller, address_t file, __u32 rights)
 {
 	const address_t path = file_path(file);
 	finding_t finding;
 
-	if (!rights)
-		return false;
+	if (!caller || !rights)
+		return !caller;
 	if (dentry_magic(path_dentry(path)) == SOCKFS_MAGIC)
 		return !is_spared(caller, file, 0) &&
 		       socket_is_refused(caller, READ(file___lsm, file, private_data));

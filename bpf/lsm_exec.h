@@ -94,12 +94,14 @@ static long auxv_step(__u32 index, address_t *entry)
  * `ld.so PROGRAM` runs a program that no exec names. The loader then has no loader of its own, and
  * what such a process maps as code must pass as a program.
  */
-static __always_inline bool code_is_refused(const struct caller *caller, address_t file)
+VERIFIED_ONCE int code_is_refused(const struct caller *caller, address_t file)
 {
 	const address_t vector =
 		READ(task_struct___lsm, current_task(), mm) + OFFSET(mm_struct___lsm, saved_auxv);
 	address_t entry = vector;
 
+	if (!caller)
+		return true;
 	/* The vector is empty while the kernel itself maps a program and its loader. */
 	if (exec_mode(caller) == OSBPF_EXEC_READABLE || PEEK(__u64, vector) == AT_NULL)
 		return false;

@@ -9,31 +9,45 @@
 /* Defines a program. With several on one hook, the kernel stops at the first refusal. */
 #define HOOK(hook, name) SEC("lsm/" #hook) int name(__u64 *context)
 
+/* Access mode 3 gives neither right, but does give ioctls. */
+static __always_inline __u32 rights_of_open(__u32 mode)
+{
+	return mode & RIGHTS_READ_WRITE ?: RIGHTS_READ_WRITE;
+}
+
+/* Settles the commonest case, an ordinary file that a rule grants, in few instructions. */
+static __noinline bool open_is_plainly_granted(const struct caller *caller, struct file___lsm *file)
+{
+#if LSM_DIRECT_READS
+	const finding_t finding = walk_quickly(caller, file->f_path.mnt, file->f_path.dentry);
+	const __u32 rights = rights_of_open(file->f_mode);
+
+	return (finding & (rights | RIGHTS_CONDITIONAL)) == rights &&
+	       !S_ISBLK(file->f_inode->i_mode) &&
+	       !is_kernel_interface(file->f_inode->i_sb->s_magic);
+#else
+	return false;
+#endif
+}
+
+VERIFIED_ONCE int open_is_refused(const struct caller *caller, address_t file)
+{
+	const __u32 rights = rights_of_open(READ32(file___lsm, file, f_mode));
+	const bool executes = READ32(file___lsm, file, f_flags) & OPEN_FOR_EXEC;
+	const address_t path = file_path(file);
+
+	return !caller ||
+	       decide_content(caller, executes ? OP_EXEC : content_operation(rights), path, rights,
+			      judge(caller, path_mount(path), path_dentry(path)));
+}
+
 HOOK(file_open, osbpf_open)
 {
-	address_t file, mount, dentry;
-	enum operation operation;
 	struct caller caller;
-	finding_t finding;
-	__u32 rights;
 
-	if (!caller_find_fast(&caller))
+	if (!caller_find_fast(&caller) || open_is_plainly_granted(&caller, (void *)context[0]))
 		return 0;
-
-	file = ARGUMENT(context, 0);
-	mount = path_mount(file_path(file));
-	dentry = path_dentry(file_path(file));
-	finding = walk(&caller, mount, dentry);
-	/* Access mode 3 gives neither right, but does give ioctls. */
-	rights = READ32(file___lsm, file, f_mode) & RIGHTS_READ_WRITE ?: RIGHTS_READ_WRITE;
-	if ((finding & (rights | RIGHTS_CONDITIONAL)) == rights &&
-	    !is_kernel_interface(dentry_magic(dentry)) && !S_ISBLK(inode_mode(file_inode(file))))
-		return 0;
-
-	finding = refine(&caller, mount, dentry, finding);
-	operation = READ32(file___lsm, file, f_flags) & OPEN_FOR_EXEC ? OP_EXEC
-								      : content_operation(rights);
-	return decide_content(&caller, operation, file_path(file), rights, finding);
+	return open_is_refused(&caller, ARGUMENT(context, 0)) ? -EACCES : 0;
 }
 
 static __always_inline int decide_truncate(address_t path)

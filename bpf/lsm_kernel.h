@@ -2,13 +2,14 @@
 /*
  * How the LSM programs read the kernel, and the fields and constants that they need.
  *
- * Kernel objects are held as plain addresses, so that functions verified once can take them. Every
- * read is guarded and gives 0 where it faults. LSM_DIRECT_READS picks the way: a guarded load,
- * which needs Linux 6.2, or a helper call.
+ * Kernel objects are mostly held as plain addresses, so that functions verified once can take
+ * them; bpf/lsm_quick.h uses typed pointers, which cost less. Every read is guarded and gives 0
+ * where it faults. LSM_DIRECT_READS picks the way: guarded loads and inline loops, which need Linux
+ * 6.9, or helper calls.
  */
 #pragma once
 
-#include "bpf/kernel_types.h"
+#include "bpf/loop.h"
 
 #include <linux/errno.h>
 
@@ -27,12 +28,13 @@ struct list_head___lsm {
 };
 
 struct dentry___lsm {
-	struct seqcount_spinlock {
-		struct seqcount {
+	struct seqcount_spinlock___lsm {
+		struct seqcount___lsm {
 			unsigned int sequence;
 		} seqcount;
 	} d_seq;
-	void *d_parent, *d_inode, *d_op, *d_sb;
+	struct dentry___lsm *d_parent;
+	void *d_inode, *d_op, *d_sb;
 	struct qstr d_name;
 };
 
@@ -41,12 +43,24 @@ struct dentry_operations___lsm {
 };
 
 struct mount___lsm {
-	void *mnt_parent, *mnt_mountpoint, *mnt_ns;
+	struct mount___lsm *mnt_parent;
+	struct dentry___lsm *mnt_mountpoint;
+	void *mnt_ns;
 	struct vfsmount___lsm {
-		void *mnt_root, *mnt_sb;
+		struct dentry___lsm *mnt_root;
+		void *mnt_sb;
 	} mnt;
 	struct list_head___lsm mnt_mounts, mnt_child;
 	int mnt_id;
+};
+
+struct path___lsm {
+	struct vfsmount___lsm *mnt;
+	struct dentry___lsm *dentry;
+};
+
+struct fs_struct___lsm {
+	struct path___lsm root;
 };
 
 struct super_block___lsm {
@@ -56,6 +70,7 @@ struct super_block___lsm {
 struct inode___lsm {
 	unsigned short i_mode;
 	unsigned long i_ino;
+	struct super_block___lsm *i_sb;
 	void *i_private;
 };
 
@@ -65,8 +80,9 @@ struct proc_inode___lsm {
 };
 
 struct file___lsm {
-	struct path f_path;
-	void *f_inode, *private_data;
+	struct path___lsm f_path;
+	struct inode___lsm *f_inode;
+	void *private_data;
 	unsigned int f_mode, f_flags;
 };
 
@@ -115,7 +131,9 @@ struct pid___lsm {
 
 struct task_struct___lsm {
 	unsigned int flags;
-	void *cgroups, *fs, *files, *mm, *cred, *real_cred, *nsproxy;
+	struct css_set___lsm *cgroups;
+	struct fs_struct___lsm *fs;
+	void *files, *mm, *cred, *real_cred, *nsproxy;
 	struct hlist_node___lsm {
 	} pid_links[1];
 };
@@ -132,17 +150,18 @@ struct ipc_namespace___lsm {
 
 struct css_set___lsm {
 	void *subsys[1];
-	void *dfl_cgrp;
+	struct cgroup___lsm *dfl_cgrp;
 };
 
 struct cgroup_subsys_state___lsm {
-	void *cgroup, *parent;
+	struct cgroup___lsm *cgroup;
+	struct cgroup_subsys_state___lsm *parent;
 };
 
 struct cgroup___lsm {
 	struct cgroup_subsys_state___lsm self;
 	int level;
-	void *kn;
+	struct kernfs_node___lsm *kn;
 };
 
 struct kernfs_node___lsm {
@@ -186,10 +205,20 @@ enum key_need_perm___lsm {
 #if LSM_DIRECT_READS
 extern void *bpf_rdonly_cast(const void *object, __u32 type) __ksym;
 
+#define AS(type, object)                                                                           \
+	((struct type *)bpf_rdonly_cast((const void *)(object),                                    \
+					bpf_core_type_id_kernel(struct type)))
 /* Any structure that starts with a plain word will do. */
-#define PEEK(type, address)                                                                        \
-	(*(const volatile type *)bpf_rdonly_cast((const void *)(address),                          \
-						 bpf_core_type_id_kernel(struct cpumask___lsm)))
+#define PEEK(type, address) (*(const volatile type *)AS(cpumask___lsm, address))
+
+/* Lets a loop go without a bound: the kernel ends it after some millions of rounds. */
+static __always_inline bool may_go_on(void)
+{
+	asm volatile goto("may_goto %l[exhausted]" :: ::exhausted);
+	return true;
+exhausted:
+	return false;
+}
 #else
 #define PEEK(type, address)                                                                        \
 	({                                                                                         \
@@ -198,6 +227,9 @@ extern void *bpf_rdonly_cast(const void *object, __u32 type) __ksym;
 		peeked_;                                                                           \
 	})
 #endif
+
+#define likely(condition) __builtin_expect(!!(condition), true)
+#define unlikely(condition) __builtin_expect(!!(condition), false)
 
 #define OFFSET(type, member) ((__u64)bpf_core_field_offset(struct type, member))
 #define READ_AS(result, type, address, member) PEEK(result, (address) + OFFSET(type, member))
@@ -210,10 +242,10 @@ extern void *bpf_rdonly_cast(const void *object, __u32 type) __ksym;
 #define ARGUMENT(context, index) PEEK(address_t, (context) + (index))
 
 /*
- * Starts each counter of a bpf_loop(). Given a known 0, Linux 6.1 checks one round and then drops
- * the branches that only later rounds take, and Linux 6.12 follows every value in turn.
+ * Starts the counters that a loop branches on. Given a known 0, Linux 6.1 checks one round and then
+ * drops the branches that only later rounds take, and Linux 6.12 follows every value in turn.
  */
-static volatile __u32 opaque_zero;
+static volatile __u64 opaque_zero;
 
 /* Constants that the kernel's BTF does not carry. */
 #define MAY_WRITE 0x2
@@ -235,6 +267,11 @@ static volatile __u32 opaque_zero;
 static __always_inline address_t current_task(void)
 {
 	return bpf_get_current_task();
+}
+
+static __always_inline struct task_struct___lsm *current_task_typed(void)
+{
+	return (void *)bpf_get_current_task_btf();
 }
 
 static __always_inline address_t task_cgroup(address_t task)

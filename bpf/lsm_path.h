@@ -2,7 +2,7 @@
 /* Spells out a file's path, for the log and for exec patterns. */
 #pragma once
 
-#include "bpf/lsm_walk.h"
+#include "bpf/lsm_alias.h"
 
 /* With the length: the text is only the end of the path, and starts with '?'. */
 #define PATH_PARTIAL 0x8000
@@ -12,54 +12,56 @@
 
 struct spelling {
 	struct position at;
-	struct scratch *scratch;
 	__u32 length;
 	__u32 flags;
 };
 
-static long spell_step(__u32 round, struct spelling *spelling)
+VERIFIED_ONCE int spell_step(struct spelling *spelling)
 {
-	const address_t dentry = spelling->at.dentry;
+	struct scratch *scratch = scratch_get();
 	__u64 sequence, length;
+	address_t dentry;
 	char *text;
 
-	if (position_is_root(&spelling->at))
-		return true;
-	if (dentry == spelling->at.mount_root)
-		return !position_leave_mount(&spelling->at);
+	if (!spelling || !scratch)
+		return LOOP_BREAK;
+	dentry = spelling->at.dentry;
+	if (dentry == spelling->at.top)
+		return position_leave_top(&spelling->at);
 
 	sequence = dentry_sequence(dentry);
 	length = READ32(dentry___lsm, dentry, d_name.len);
 	barrier_var(length);
 	if (length >= OSBPF_COMPONENT_SIZE ||
 	    spelling->length + length + sizeof("?/") > OSBPF_EVENT_TARGET_MAX)
-		return true;
+		return LOOP_BREAK;
 	spelling->length += length + 1;
-	text = scratch_text(spelling->scratch, spelling->length);
+	text = scratch_text(scratch, spelling->length);
 	text[0] = '/';
 	bpf_probe_read_kernel(text + 1, length, (void *)READ(dentry___lsm, dentry, d_name.name));
 	spelling->at.dentry = dentry_parent(dentry);
 	if (sequence & 1 || sequence != dentry_sequence(dentry))
 		spelling->flags = PATH_TORN;
-	return spelling->at.dentry == dentry;
+	return spelling->at.dentry == dentry ? LOOP_BREAK : LOOP_CONTINUE;
 }
+
+LOOP_CALLBACK(spell_next, spell_step)
 
 /* Writes to the task's scratch; returns the length and flags. */
 VERIFIED_ONCE __u32 path_spell(address_t mount, address_t dentry)
 {
-	struct spelling spelling = { .scratch = scratch_get(),
-				     .length = opaque_zero,
-				     .flags = opaque_zero };
+	struct scratch *scratch = scratch_get();
+	struct spelling spelling = {};
 
-	if (!spelling.scratch)
+	if (!scratch)
 		return PATH_PARTIAL;
 	position_start(&spelling.at, mount, dentry);
-	bpf_loop(CLIMB_STEPS_MAX, spell_step, &spelling, 0);
+	bpf_loop(CLIMB_STEPS_MAX, spell_next, &(void *){ &spelling }, 0);
 	if (!position_is_root(&spelling.at)) {
-		*scratch_text(spelling.scratch, ++spelling.length) = '?';
+		*scratch_text(scratch, ++spelling.length) = '?';
 		spelling.flags |= PATH_PARTIAL;
 	} else if (!spelling.length) {
-		*scratch_text(spelling.scratch, ++spelling.length) = '/';
+		*scratch_text(scratch, ++spelling.length) = '/';
 	}
 	return spelling.length | spelling.flags;
 }

@@ -5,102 +5,94 @@
  */
 #pragma once
 
-#include "bpf/abi_files.h"
-#include "bpf/lsm_caller.h"
+#include "bpf/lsm_quick.h"
 
-#include <linux/magic.h>
-
-#define FILE_PAGES_MAX 16384
 /* Directories and mounts above a file. */
-#define CLIMB_STEPS_MAX 65536
-#define DESCENT_STEPS_MAX (OSBPF_RULE_DEPTH_MAX * (OSBPF_COMPONENT_SIZE / sizeof(__u64)) + 1)
+#define CLIMB_STEPS_MAX (1 << 20)
+/* The stack has room for few names, so a deeper rule takes a further climb. */
+#define TRAIL_SIZE 8
+#define DESCENT_STEPS_MAX (TRAIL_SIZE * OSBPF_COMPONENT_SIZE / sizeof(__u64) + 1)
+/* As a height: no descent has begun. */
+#define WALK_AFRESH (~0U)
 #define WALK_TRIES 4
-#define MOUNT_STEPS_MAX (1 << 18)
+#define CLIMBS_MAX (WALK_TRIES * OSBPF_RULE_DEPTH_MAX / TRAIL_SIZE)
 
 /* A trail entry is a dentry's address and the low bits of its rename count. */
 #define TRAIL_ADDRESS_SHIFT 7
 #define TRAIL_SEQUENCE_MASK 0x3ffULL
 
-#define EACH_BYTE(byte) (0x0101010101010101ULL * (byte))
-
-PINNED_HASH(osbpf_files, struct osbpf_file_key, struct osbpf_file_page, FILE_PAGES_MAX);
-
-/* A walk's result: rights in the low byte, then these flags, then the deciding rule. */
-typedef __u32 finding_t;
-
-enum {
-	/* The file is not below the task's root. */
-	FOUND_ELSEWHERE = 1 << 8,
-	/* It has no name anywhere: a pipe, a memfd, a layer that overlayfs opened. */
-	FOUND_INTERNAL = 1 << 9,
-	/* A bound ran out, or renames kept getting in the way. */
-	FOUND_NO_ANSWER = 1 << 10,
-	FOUND_RACE = 1 << 11,
-	/* No policy can grant it. */
-	FOUND_FORBIDDEN = 1 << 12,
-};
-
-#define FINDING_RULE_SHIFT 16
-#define FINDING_WITHOUT_RULE(flags) ((finding_t)OSBPF_NO_FILE_RULE << FINDING_RULE_SHIFT | (flags))
-#define RIGHTS_OF_ONE_NAME (OSBPF_RIGHT_FIXED | OSBPF_RIGHT_MIXED)
-
 struct position {
-	address_t mount;
 	address_t dentry;
-	address_t mount_root;
+	address_t mount;
+	address_t top; /* the last dentry to climb to on this mount */
 	address_t root_mount;
-	address_t root_dentry;
 };
+
+static __always_inline void position_enter(struct position *at, address_t mount, address_t dentry)
+{
+	at->mount = mount;
+	at->dentry = dentry;
+	at->top = mount == at->root_mount ? path_dentry(current_root())
+					  : READ(mount___lsm, mount, mnt.mnt_root);
+}
 
 static __always_inline void position_start(struct position *at, address_t mount, address_t dentry)
 {
-	address_t root = current_root();
-
-	at->mount = mount;
-	at->dentry = dentry;
-	at->mount_root = READ(mount___lsm, mount, mnt.mnt_root);
-	at->root_mount = path_mount(root);
-	at->root_dentry = path_dentry(root);
+	at->root_mount = path_mount(current_root());
+	position_enter(at, mount, dentry);
 }
 
 static __always_inline bool position_is_root(const struct position *at)
 {
-	return at->dentry == at->root_dentry && at->mount == at->root_mount;
+	return at->mount == at->root_mount && at->dentry == at->top;
 }
 
-/* From a mount's root to the dentry that it covers. False at the top. */
-static __always_inline bool position_leave_mount(struct position *at)
+/* From the top of a mount to the dentry that it covers, if there is one to go to. */
+static __always_inline int position_leave_top(struct position *at)
 {
-	address_t above = READ(mount___lsm, at->mount, mnt_parent);
+	const address_t mount = at->mount;
+	const address_t above =
+		mount == at->root_mount ? mount : READ(mount___lsm, mount, mnt_parent);
 
-	if (above == at->mount)
-		return false;
-	at->dentry = READ(mount___lsm, at->mount, mnt_mountpoint);
-	at->mount = above;
-	at->mount_root = READ(mount___lsm, above, mnt.mnt_root);
-	return true;
+	if (above == mount)
+		return LOOP_BREAK;
+	position_enter(at, above, READ(mount___lsm, mount, mnt_mountpoint));
+	return LOOP_CONTINUE;
 }
 
-struct walk {
-	__u64 trail[OSBPF_RULE_DEPTH_MAX];
-	union {
-		struct position at;
-		struct {
-			const struct osbpf_file_page *page;
-			address_t name; /* the next piece; 0 between components */
-			__u64 entry;	/* the component's, from the trail */
-			__u32 node;
-			__u32 generation;
-			__u32 rights; /* a struct osbpf_rights */
-			__u32 outcome;
-		};
-	};
-	__u32 depth; /* components climbed, less those descended */
-};
-
+/* It is odd during a rename, and differs after one. */
 static __always_inline __u64 dentry_sequence(address_t dentry)
 {
 	return READ32(dentry___lsm, dentry, d_seq.seqcount.sequence) & TRAIL_SEQUENCE_MASK;
+}
+
+enum walk_state {
+	WALK_GOES_ON,
+	WALK_RACED,
+	WALK_FAILED,
+	WALK_LOST, /* it never reached the root */
+	WALK_LEFT_TRIE,
+};
+
+struct walk {
+	/* By height above the file. */
+	__u64 trail[TRAIL_SIZE];
+	struct position at;
+	__u64 fingerprint; /* of every entry on the way up */
+	address_t name;	   /* the next piece to follow; 0 between components */
+	__u32 climbed;
+	__u32 height; /* of the next component to follow, plus one */
+	__u32 floor;  /* the height at which the trail ends */
+	__u32 node;
+	__u32 rights;
+	__u32 generation;
+	enum walk_state end;
+};
+
+static __always_inline __u64 *trail_entry(struct walk *walk, __u64 height)
+{
+	barrier_var(height);
+	return &walk->trail[height % TRAIL_SIZE];
 }
 
 static __always_inline address_t trail_dentry(__u64 entry)
@@ -108,233 +100,155 @@ static __always_inline address_t trail_dentry(__u64 entry)
 	return ((__s64)entry >> TRAIL_ADDRESS_SHIFT) & ~(sizeof(long) - 1);
 }
 
-static __always_inline __u64 *trail_slot(struct walk *walk, __u64 depth)
+VERIFIED_ONCE int climb_step(struct walk *walk)
 {
-	barrier_var(depth);
-	return &walk->trail[depth % OSBPF_RULE_DEPTH_MAX];
+	address_t dentry;
+	__u64 entry;
+
+	if (!walk)
+		return LOOP_BREAK;
+	dentry = walk->at.dentry;
+	if (dentry == walk->at.top)
+		return position_leave_top(&walk->at);
+	entry = dentry << TRAIL_ADDRESS_SHIFT | dentry_sequence(dentry);
+	if (walk->climbed < walk->height)
+		*trail_entry(walk, walk->climbed) = entry;
+	walk->climbed++;
+	walk->fingerprint += entry;
+	walk->at.dentry = dentry_parent(dentry);
+	return walk->at.dentry == dentry ? LOOP_BREAK : LOOP_CONTINUE;
 }
 
-static __always_inline long climb_step(__u32 round, struct walk *walk)
-{
-	address_t dentry = walk->at.dentry, parent;
-	__u64 sequence;
-
-	if (position_is_root(&walk->at))
-		return true;
-	if (dentry == walk->at.mount_root)
-		return !position_leave_mount(&walk->at);
-	sequence = dentry_sequence(dentry);
-	parent = dentry_parent(dentry);
-	if (parent == dentry)
-		return true;
-	*trail_slot(walk, walk->depth++) = dentry << TRAIL_ADDRESS_SHIFT | sequence;
-	walk->at.dentry = parent;
-	return false;
-}
-
-static __always_inline const struct osbpf_file_page *file_page(__u32 generation, __u32 number)
-{
-	const struct osbpf_file_key key = { generation, number };
-
-	return bpf_map_lookup_elem(&osbpf_files, &key);
-}
-
-static __always_inline const struct osbpf_file_edge *edge_probe(struct walk *walk, __u64 hash,
-								__u64 piece)
-{
-	const struct osbpf_file_page *page = walk->page;
-	const struct osbpf_file_edge *edge;
-	__u64 slot = hash >> page->header.shift;
-
-	if (slot >= OSBPF_FILE_PAGE_EDGES) {
-		page = file_page(walk->generation, slot / OSBPF_FILE_PAGE_EDGES);
-		if (!page) {
-			walk->outcome = FOUND_RACE;
-			return NULL;
-		}
-	}
-	barrier_var(slot);
-	edge = &page->edges[slot % OSBPF_FILE_PAGE_EDGES];
-	return *(const __u64 *)edge->name == piece && edge->from == walk->node ? edge : NULL;
-}
+LOOP_CALLBACK(climb_next, climb_step)
 
 static __always_inline const struct osbpf_file_edge *edge_find(struct walk *walk, __u64 piece)
 {
-	const __u64 multiplier = walk->page->header.multiplier;
-	const __u64 hash = osbpf_edge_hash(multiplier, walk->node, piece);
+	const struct osbpf_file_page *first = file_page(walk->generation, 0), *page = first;
+	__u64 hash = first ? osbpf_edge_hash(first->header.multiplier, walk->node, piece) : 0;
 
-	return edge_probe(walk, hash, piece)
-		       ?: edge_probe(walk, osbpf_edge_rehash(multiplier, hash), piece);
+	for (int probe = 0; page && probe < 2; probe++) {
+		if (first->header.page_mask)
+			page = file_page(walk->generation,
+					 osbpf_edge_page(hash, first->header.page_mask));
+		if (page && edge_matches(&page->edges[osbpf_edge_slot(hash)], walk->node, piece))
+			return &page->edges[osbpf_edge_slot(hash)];
+		hash = osbpf_edge_rehash(first->header.multiplier, hash);
+	}
+	walk->end = page ? WALK_LEFT_TRIE : WALK_FAILED;
+	return NULL;
 }
 
-/*
- * Follows one piece of a name. It stops with `depth` at 0 only if the trie holds the whole path,
- * and with `name` set if the last name that it read is not in the trie.
- */
-static __always_inline long descend_step(__u32 round, struct walk *walk)
+/* Follows one piece of a name. */
+VERIFIED_ONCE int descend_step(struct walk *walk)
 {
 	const struct osbpf_file_edge *edge;
-	__u64 piece, zeros;
+	__u64 entry, word;
 
-	if (!walk->name) {
-		walk->entry = *trail_slot(walk, walk->depth - 1);
-		walk->name = READ(dentry___lsm, trail_dentry(walk->entry), d_name.name);
-	}
-	piece = PEEK(__u64, walk->name);
-	/* The lowest bit of `zeros` lies in the first NUL; what follows that is left over. */
-	zeros = (piece - EACH_BYTE(0x01)) & ~piece & EACH_BYTE(0x80);
-	edge = edge_find(walk, piece & (zeros ^ (zeros - 1)));
-	if (edge) {
+	if (!walk || walk->end || walk->height == walk->floor || !walk->node)
+		return LOOP_BREAK;
+	entry = *trail_entry(walk, walk->height - 1);
+	if (!walk->name)
+		walk->name = READ(dentry___lsm, trail_dentry(entry), d_name.name);
+	word = PEEK(__u64, walk->name);
+	walk->name += sizeof(word);
+	edge = edge_find(walk, name_piece(word));
+	if (edge)
 		walk->node = edge->to;
-		if (!zeros) {
-			walk->name += sizeof(piece);
-			return false;
-		}
-	}
+	if (edge && !name_end(word))
+		return LOOP_CONTINUE;
 
-	/* The name must belong with the parent that the climb saw. The count is odd in a rename. */
-	if ((dentry_sequence(trail_dentry(walk->entry)) & ~1ULL) !=
-		    (walk->entry & TRAIL_SEQUENCE_MASK) ||
-	    walk->entry & 1)
-		walk->outcome = FOUND_RACE;
-	if (!edge)
-		return true;
-	walk->rights = *(const __u32 *)&edge->rights;
+	/* The name must belong with the parent that the climb saw. */
+	if (entry & 1 || dentry_sequence(trail_dentry(entry)) != (entry & TRAIL_SEQUENCE_MASK))
+		walk->end = WALK_RACED;
+	if (!edge || walk->end)
+		return LOOP_BREAK;
+	walk->rights = rights_packed(&edge->rights);
 	walk->name = 0;
-	return !--walk->depth || !walk->node;
+	walk->height--;
+	return LOOP_CONTINUE;
 }
 
-/* Where names match without regard to case, another spelling may be a name that has a rule. */
-static __always_inline bool names_are_inexact(address_t dentry)
+LOOP_CALLBACK(descend_next, descend_step)
+
+/*
+ * Takes stock after a climb, and sets the descent going. A later climb must have passed the same
+ * dentries as the first.
+ */
+VERIFIED_ONCE int descent_start(struct walk *walk, __u64 earlier_fingerprint)
 {
-	address_t operations_table = READ(dentry___lsm, dentry, d_op);
+	const struct osbpf_file_page *page;
 
-	return operations_table && READ(dentry_operations___lsm, operations_table, d_compare) &&
-	       dentry_magic(dentry) != PROC_SUPER_MAGIC;
-}
-
-static __always_inline finding_t walk_conclude(const struct caller *caller, const struct walk *walk)
-{
-	const __u32 packed = walk->rights;
-	__u32 rights = (__u8)(caller_is_attached(caller) ? packed >> 8 : packed);
-
-	if (walk->outcome)
-		return FINDING_WITHOUT_RULE(walk->outcome);
-	if (walk->depth) {
-		if (walk->name && rights & OSBPF_RIGHT_MIXED && rights & OSBPF_RIGHT_READ &&
-		    names_are_inexact(trail_dentry(walk->entry)))
-			return FINDING_WITHOUT_RULE(FOUND_NO_ANSWER);
-		rights &= ~RIGHTS_OF_ONE_NAME;
+	if (!walk)
+		return 0;
+	page = file_page(walk->generation, 0);
+	walk->end = WALK_GOES_ON;
+	if (!page || !position_is_root(&walk->at)) {
+		walk->end = page ? WALK_LOST : WALK_FAILED;
+	} else if (walk->height == WALK_AFRESH) {
+		walk->height = walk->climbed;
+		walk->node = OSBPF_ROOT_NODE;
+		walk->rights = rights_packed(&page->header.root);
+	} else if (walk->fingerprint != earlier_fingerprint) {
+		walk->end = WALK_RACED;
 	}
-	return (packed >> FINDING_RULE_SHIFT << FINDING_RULE_SHIFT) | rights;
+	walk->floor = walk->height > TRAIL_SIZE ? walk->height - TRAIL_SIZE : 0;
+	return 0;
 }
 
-static __always_inline finding_t walk_once(const struct caller *caller, address_t mount,
-					   address_t dentry)
+/* LOOP_CONTINUE if it takes another climb. */
+VERIFIED_ONCE int walk_round(struct walk *walk, address_t mount, address_t dentry)
 {
-	struct walk walk;
+	__u64 earlier_fingerprint;
+	void *state = walk;
 
-	position_start(&walk.at, mount, dentry);
-	walk.depth = opaque_zero;
-	bpf_loop(CLIMB_STEPS_MAX, climb_step, &walk, 0);
-	if (!position_is_root(&walk.at))
-		return READ(mount___lsm, mount, mnt_ns) == MNT_NS_INTERNAL
-			       ? FINDING_WITHOUT_RULE(FOUND_INTERNAL | OSBPF_RIGHT_READ |
-						      OSBPF_RIGHT_WRITE)
-			       : FINDING_WITHOUT_RULE(FOUND_ELSEWHERE);
+	if (!walk)
+		return LOOP_BREAK;
+	earlier_fingerprint = walk->fingerprint;
+	walk->fingerprint = walk->climbed = walk->name = 0;
+	position_start(&walk->at, mount, dentry);
+	bpf_loop(CLIMB_STEPS_MAX, climb_next, &state, 0);
+	descent_start(walk, earlier_fingerprint);
+	bpf_loop(DESCENT_STEPS_MAX, descend_next, &state, 0);
+
+	if (walk->end == WALK_RACED) {
+		walk->height = WALK_AFRESH;
+		return LOOP_CONTINUE;
+	}
+	return !walk->end && walk->height && walk->node ? LOOP_CONTINUE : LOOP_BREAK;
+}
+
+VERIFIED_ONCE finding_t walk_with_care(const struct caller *caller, address_t mount,
+				       address_t dentry)
+{
+	struct walk walk = { .height = WALK_AFRESH };
+	int climbs = 0;
+
+	if (!caller)
+		return NO_ANSWER;
+	/* It has no name anywhere: a pipe, a memfd, a layer that overlayfs opened. */
+	if (READ(mount___lsm, mount, mnt_ns) == MNT_NS_INTERNAL)
+		return FINDING_WITHOUT_RULE(OSBPF_RIGHT_READ | OSBPF_RIGHT_WRITE);
 
 	walk.generation = caller->generation;
-	walk.page = file_page(walk.generation, 0);
-	if (!walk.page)
-		return FINDING_WITHOUT_RULE(FOUND_NO_ANSWER);
-	walk.name = walk.entry = walk.outcome = opaque_zero;
-	walk.node = walk.outcome + OSBPF_ROOT_NODE;
-	walk.rights = *(const __u32 *)&walk.page->header.root;
-	if (walk.depth)
-		bpf_loop(DESCENT_STEPS_MAX, descend_step, &walk, 0);
-	return walk_conclude(caller, &walk);
-}
-
-VERIFIED_ONCE finding_t walk_try(const struct caller *caller, address_t mount, address_t dentry)
-{
-	return caller ? walk_once(caller, mount, dentry) : 0;
+#pragma clang loop unroll(disable)
+	while (walk_round(&walk, mount, dentry) == LOOP_CONTINUE) {
+		if (++climbs == CLIMBS_MAX)
+			return NO_ANSWER;
+	}
+	if (walk.end == WALK_LOST)
+		return FINDING_WITHOUT_RULE(FOUND_ELSEWHERE);
+	if (walk.end == WALK_LEFT_TRIE)
+		return finding_below(caller, walk.rights,
+				     trail_dentry(*trail_entry(&walk, walk.height - 1)));
+	if (walk.end)
+		return NO_ANSWER;
+	return finding_at(caller, walk.rights) & ~(walk.height ? RIGHTS_OF_ONE_NAME : 0);
 }
 
 static __always_inline finding_t walk(const struct caller *caller, address_t mount,
 				      address_t dentry)
 {
-#pragma clang loop unroll(disable)
-	for (int i = 0; i < WALK_TRIES; i++) {
-		finding_t finding = walk_try(caller, mount, dentry);
+	const finding_t finding = walk_quickly_at(caller, mount, dentry);
 
-		if (!(finding & FOUND_RACE))
-			return finding;
-	}
-	return FINDING_WITHOUT_RULE(FOUND_NO_ANSWER);
-}
-
-/* Some hooks get a dentry and no mount, so each mount that shows the dentry is tried. */
-struct alias_search {
-	struct caller caller;
-	finding_t finding;
-	address_t dentry;
-	address_t mount; /* the next to try */
-	address_t chosen;
-	__u16 wanted;
-	__u16 returning; /* from the mounts on `mount`, which has been tried */
-};
-
-/* Depth first through the mounts below the task's root. False after the last. */
-static __always_inline bool alias_advance(struct alias_search *search)
-{
-	const address_t mount = search->mount;
-	address_t next = READ(mount___lsm, mount, mnt_mounts), parent = mount;
-
-	if (search->returning || next == mount + OFFSET(mount___lsm, mnt_mounts)) {
-		if (mount == path_mount(current_root()))
-			return false;
-		parent = READ(mount___lsm, mount, mnt_parent);
-		next = READ(mount___lsm, mount, mnt_child);
-	}
-	search->returning = next == parent + OFFSET(mount___lsm, mnt_mounts);
-	search->mount = search->returning ? parent : next - OFFSET(mount___lsm, mnt_child);
-	return true;
-}
-
-static long alias_step(__u32 round, struct alias_search *search)
-{
-	if (!search->returning && READ(mount___lsm, search->mount, mnt.mnt_sb) ==
-					  READ(dentry___lsm, search->dentry, d_sb)) {
-		finding_t finding = walk(&search->caller, search->mount, search->dentry);
-		bool vetoes = finding & FOUND_NO_ANSWER || (search->wanted == OSBPF_RIGHT_WRITE &&
-							    finding & OSBPF_RIGHT_GUARDED);
-
-		if (vetoes ||
-		    (!(finding & FOUND_ELSEWHERE) && !(search->finding & search->wanted))) {
-			search->finding = finding;
-			search->chosen = search->mount;
-		}
-		if (vetoes)
-			return true;
-	}
-	return !alias_advance(search);
-}
-
-/*
- * Some name of the dentry must grant the wanted right, and none may be guarded against it. The
- * caller is set beforehand. Leaves the result in `finding`, and the mount that it came from in
- * `chosen`.
- */
-static __always_inline void alias_search_run(struct alias_search *search, address_t dentry,
-					     __u32 wanted)
-{
-	const __u32 zero = opaque_zero;
-
-	search->finding = FINDING_WITHOUT_RULE(FOUND_ELSEWHERE) | zero;
-	search->dentry = dentry;
-	search->chosen = search->mount = path_mount(current_root());
-	search->wanted = wanted;
-	search->returning = zero;
-	if (bpf_loop(MOUNT_STEPS_MAX, alias_step, search, 0) == MOUNT_STEPS_MAX)
-		search->finding = FINDING_WITHOUT_RULE(FOUND_NO_ANSWER);
+	return finding & FOUND_NO_ANSWER ? walk_with_care(caller, mount, dentry) : finding;
 }

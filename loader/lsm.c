@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "loader/lsm.h"
 
+#include "bpf/abi.h"
 #include "common/file.h"
 #include "loader/lsm_programs.h"
 #include "loader/lsm_support.h"
@@ -10,35 +11,48 @@
 
 #include <bpf/bpf.h>
 #include <limits.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
 
 #define FDINFO_MAX 65536
+#define HOT_PAGES_SIZE (OSBPF_HOT_PAGES * sizeof(struct osbpf_file_page))
+#define SHORTCUTS_SIZE (OSBPF_SHORTCUTS * sizeof(uint64_t))
 
 enum table {
 	TABLE_FILES,
 	TABLE_ABSTRACT,
 	TABLE_SPARED,
 	TABLE_PROOF,
+	TABLE_HOT_FILES,
+	TABLE_SHORTCUTS,
 	TABLE_COUNT,
 };
 
 static const char *const table_names[TABLE_COUNT] = {
-	"osbpf_files",
-	"osbpf_abstract",
-	"osbpf_spared",
-	"osbpf_proof",
+	"osbpf_files", "osbpf_abstract",  "osbpf_spared",
+	"osbpf_proof", "osbpf_hot_files", "osbpf_shortcuts",
 };
 
 struct lsm {
 	char *pins;
 	int tables[TABLE_COUNT];
+	/* Mapped, since a program may read a row while it is written. */
+	struct osbpf_file_page *hot_pages;
+	uint64_t *shortcuts;
 };
 
 static const char *table_path(char path[PATH_MAX], const struct lsm *lsm, enum table table)
 {
 	snprintf(path, PATH_MAX, "%s/%s", lsm->pins, table_names[table]);
 	return path;
+}
+
+static void *table_map(const struct lsm *lsm, enum table table, size_t size)
+{
+	void *rows = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, lsm->tables[table], 0);
+
+	return rows == MAP_FAILED ? NULL : rows;
 }
 
 /* The programs refuse a harmless call that carries a number known only to this instance. */
@@ -78,7 +92,7 @@ int lsm_open(const char *pins, struct failure *failure, struct lsm **ret_lsm)
 	if (err)
 		return err;
 
-	lsm = malloc(sizeof(*lsm));
+	lsm = calloc(1, sizeof(*lsm));
 	if (!lsm)
 		return fail(failure, ENOMEM, "cannot open the LSM programs: %m");
 	memset(lsm->tables, -1, sizeof(lsm->tables));
@@ -90,6 +104,11 @@ int lsm_open(const char *pins, struct failure *failure, struct lsm **ret_lsm)
 		if (lsm->tables[table] < 0)
 			return fail(failure, errno, "cannot open %s: %m", path);
 	}
+
+	lsm->hot_pages = table_map(lsm, TABLE_HOT_FILES, HOT_PAGES_SIZE);
+	lsm->shortcuts = table_map(lsm, TABLE_SHORTCUTS, SHORTCUTS_SIZE);
+	if (!lsm->hot_pages || !lsm->shortcuts)
+		return fail(failure, errno, "cannot map the LSM programs' tables: %m");
 
 	err = prove(lsm, failure);
 	if (err == -EOPNOTSUPP)
@@ -106,6 +125,10 @@ void lsm_free(struct lsm *lsm)
 		return;
 	for (enum table table = 0; table < TABLE_COUNT; table++)
 		close_at_scope_end(&lsm->tables[table]);
+	if (lsm->hot_pages)
+		munmap(lsm->hot_pages, HOT_PAGES_SIZE);
+	if (lsm->shortcuts)
+		munmap(lsm->shortcuts, SHORTCUTS_SIZE);
 	free(lsm->pins);
 	free(lsm);
 }
@@ -128,6 +151,17 @@ static int put_abstract_names(int table, uint32_t generation, const struct image
 	return err;
 }
 
+/* Only the sweep frees a row, once no program can be reading it. */
+static void put_hot_page(struct lsm *lsm, uint32_t generation, const struct osbpf_file_page *page)
+{
+	struct osbpf_file_page *row = &lsm->hot_pages[generation % OSBPF_HOT_PAGES];
+
+	if (__atomic_load_n(&row->header.generation, __ATOMIC_ACQUIRE))
+		return;
+	*row = *page;
+	__atomic_store_n(&row->header.generation, generation, __ATOMIC_RELEASE);
+}
+
 int lsm_fill(struct lsm *lsm, uint32_t generation, const struct image *image,
 	     struct failure *failure)
 {
@@ -145,7 +179,10 @@ int lsm_fill(struct lsm *lsm, uint32_t generation, const struct image *image,
 	err = err ?: put_abstract_names(lsm->tables[TABLE_ABSTRACT], generation, image);
 	if (err == -E2BIG)
 		return fail(failure, err, "the kernel's file tables are full; unload a sandbox");
-	return err ? fail(failure, err, "cannot write the file rules to the kernel: %m") : 0;
+	if (err)
+		return fail(failure, err, "cannot write the file rules to the kernel: %m");
+	put_hot_page(lsm, generation, pages);
+	return 0;
 }
 
 struct sweep {
@@ -165,9 +202,39 @@ int lsm_sweep(struct lsm *lsm, bool (*is_live)(uint32_t generation, void *contex
 {
 	struct sweep sweep = { is_live, context };
 
+	for (size_t i = 0; i < OSBPF_HOT_PAGES; i++) {
+		uint32_t *holder = &lsm->hot_pages[i].header.generation;
+		uint32_t generation = __atomic_load_n(holder, __ATOMIC_ACQUIRE);
+
+		if (generation && !is_live(generation, context))
+			__atomic_store_n(holder, 0, __ATOMIC_RELEASE);
+	}
+
 	return rows_visit(lsm->tables[TABLE_FILES], sizeof(struct osbpf_file_key), is_dead, &sweep)
 		       ?: rows_visit(lsm->tables[TABLE_ABSTRACT], sizeof(struct osbpf_abstract_key),
 				     is_dead, &sweep);
+}
+
+static void set_shortcut(struct lsm *lsm, uint64_t cgroup, uint64_t word)
+{
+	__atomic_store_n(&lsm->shortcuts[cgroup % OSBPF_SHORTCUTS], word, __ATOMIC_SEQ_CST);
+}
+
+void lsm_note_binding(struct lsm *lsm, const struct osbpf_binding *binding)
+{
+	const uint64_t tag = binding->cgroup / OSBPF_SHORTCUTS;
+	const uint64_t flags = binding->flags & OSBPF_SHORTCUT_FLAGS_MASK;
+
+	if (lsm && tag <= UINT64_MAX >> OSBPF_SHORTCUT_TAG_SHIFT)
+		set_shortcut(lsm, binding->cgroup,
+			     tag << OSBPF_SHORTCUT_TAG_SHIFT | flags << OSBPF_SHORTCUT_FLAGS_SHIFT |
+				     binding->sandbox);
+}
+
+void lsm_forget_binding(struct lsm *lsm, uint64_t cgroup)
+{
+	if (lsm)
+		set_shortcut(lsm, cgroup, 0);
 }
 
 int lsm_watch_descriptors(struct lsm *lsm, bool on, struct failure *failure)

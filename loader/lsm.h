@@ -9,6 +9,7 @@
 
 struct image;
 struct lsm;
+struct osbpf_binding;
 
 /*
  * Adopts the programs pinned in the bpffs directory `pins`, or loads and pins them, and then
@@ -28,6 +29,13 @@ int lsm_fill(struct lsm *lsm, uint32_t generation, const struct image *image,
 
 /* Deletes the rows of every generation for which `is_live` is false. */
 int lsm_sweep(struct lsm *lsm, bool (*is_live)(uint32_t generation, void *context), void *context);
+
+/*
+ * Keep the programs' shortcuts to osbpf_cgroups: call the first after writing a row, and the second
+ * before deleting one. Both accept a NULL `lsm`.
+ */
+void lsm_note_binding(struct lsm *lsm, const struct osbpf_binding *binding);
+void lsm_forget_binding(struct lsm *lsm, uint64_t cgroup);
 
 /*
  * Attaches or detaches the hooks on each read, write and send, which stop descriptors that are

@@ -142,8 +142,9 @@ static int object_load(const char *pins, struct failure *failure, struct bpf_obj
 	if (err)
 		return err;
 
-	bytes = kernel_has(kernel, "bpf_rdonly_cast") ? osbpf_lsm__elf_bytes(&size)
-						      : osbpf_lsm_probing__elf_bytes(&size);
+	/* The may_goto instruction shows in no type; arenas came in the same release. */
+	bytes = kernel_has(kernel, "bpf_arena_alloc_pages") ? osbpf_lsm__elf_bytes(&size)
+							    : osbpf_lsm_probing__elf_bytes(&size);
 	object = bpf_object__open_mem(bytes, size, &options);
 	if (!object)
 		return fail(failure, EIO, "cannot open the LSM programs: %s", strerror(errno));
@@ -197,6 +198,13 @@ static int object_pin(struct bpf_object *object, const char *pins, struct failur
 
 		if (!bpf_program__autoload(program))
 			continue;
+		/* It finds an address for the quick walk, which is not taken if this fails. */
+		if (bpf_program__type(program) == BPF_PROG_TYPE_SYSCALL) {
+			LIBBPF_OPTS(bpf_test_run_opts, run);
+
+			bpf_prog_test_run_opts(fd, &run);
+			continue;
+		}
 		err = is_dormant(name)
 			      ? bpf_obj_pin(fd,
 					    pin_path(path, pins, STAGING_DIR, name, DORMANT_SUFFIX))

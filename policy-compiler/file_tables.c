@@ -28,6 +28,7 @@ struct trie {
 	const struct image *image;
 	struct node *nodes;
 	uint32_t count;
+	unsigned int depth; /* the greatest, in components */
 };
 
 /*
@@ -128,6 +129,7 @@ static int trie_add(struct trie *trie, const char *path, struct failure *failure
 		}
 		name += length + 1;
 	}
+	trie->depth = MAX(trie->depth, depth);
 	return 0;
 }
 
@@ -176,9 +178,7 @@ static int trie_fill(struct trie *trie, struct failure *failure)
 
 static struct osbpf_file_edge *slot_of(struct osbpf_file_page *pages, uint64_t hash)
 {
-	uint64_t slot = hash >> pages->header.shift;
-
-	return &pages[slot / OSBPF_FILE_PAGE_EDGES].edges[slot % OSBPF_FILE_PAGE_EDGES];
+	return &pages[osbpf_edge_page(hash, pages->header.page_mask)].edges[osbpf_edge_slot(hash)];
 }
 
 static bool cuckoo_insert(struct osbpf_file_page *pages, struct osbpf_file_edge homeless)
@@ -207,8 +207,7 @@ static bool place_edges(const struct trie *trie, const struct osbpf_file_header 
 			struct osbpf_file_page *pages, uint32_t page_count)
 {
 	memset(pages, 0, page_count * sizeof(*pages));
-	for (uint32_t i = 0; i < page_count; i++)
-		pages[i].header = *header;
+	pages->header = *header;
 	for (uint32_t i = OSBPF_ROOT_NODE + 1; i < trie->count; i++) {
 		if (!cuckoo_insert(pages, trie->nodes[i].edge))
 			return false;
@@ -249,7 +248,8 @@ int file_tables_build(const struct image *image, struct failure *failure,
 		pages = malloc(page_count * sizeof(*pages));
 		if (!pages)
 			return fail(failure, ENOMEM, "cannot build the file tables: %m");
-		header.shift = sizeof(uint64_t) * CHAR_BIT - bits;
+		header.page_mask = page_count - 1;
+		header.is_quick = page_count == 1 && trie.depth <= OSBPF_QUICK_DEPTH_MAX;
 		for (int i = 0; i < MULTIPLIERS_PER_SIZE; i++) {
 			if (place_edges(&trie, &header, pages, page_count)) {
 				*ret_pages = MOVE(pages);
