@@ -21,6 +21,7 @@
 struct controller controller;
 
 static int ready_pipe = -1;
+static int starter_stderr = -1;
 static bool logs_to_file;
 
 void controller_warn(const char *format, ...)
@@ -135,6 +136,23 @@ int daemon_claim_instance(struct failure *failure)
 	return 0;
 }
 
+/* The starter's stderr may be a pipe that someone reads to its end: no child may inherit it. */
+static int redirect_stdio(struct failure *failure)
+{
+	AUTO(close) int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+	AUTO(close)
+	int log_fd = openat(controller.state_fd, LOG_FILE,
+			    O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+
+	starter_stderr = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+	if (MIN(MIN(null_fd, log_fd), starter_stderr) < 0 || dup2(null_fd, STDIN_FILENO) < 0 ||
+	    dup2(null_fd, STDOUT_FILENO) < 0 || dup2(log_fd, STDERR_FILENO) < 0)
+		return fail(failure, errno, "cannot open %s/" LOG_FILE ": %m",
+			    controller.state_dir);
+	logs_to_file = true;
+	return 0;
+}
+
 int daemon_fork(struct failure *failure)
 {
 	int ends[2];
@@ -147,22 +165,20 @@ int daemon_fork(struct failure *failure)
 		_exit(TEMP_FAILURE_RETRY(read(ends[0], &(char){ 0 }, 1)) == 1 ? 0 : EXIT_FAILURE);
 	ready_pipe = ends[1];
 	setsid();
-	return 0;
+	return redirect_stdio(failure);
 }
 
 void daemon_announce_ready(void)
 {
-	AUTO(close) int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
 	AUTO(close) int ready_fd = MOVE_FD(ready_pipe);
-	AUTO(close) int log_fd = -1;
 
-	if (ready_fd < 0)
-		return;
-	log_fd = openat(controller.state_fd, LOG_FILE, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC,
-			0600);
-	logs_to_file = log_fd >= 0;
-	dup2(null_fd, STDIN_FILENO);
-	dup2(null_fd, STDOUT_FILENO);
-	dup2(logs_to_file ? log_fd : null_fd, STDERR_FILENO);
-	fd_write_all(ready_fd, "", 1);
+	close_at_scope_end(&starter_stderr);
+	if (ready_fd >= 0)
+		fd_write_all(ready_fd, "", 1);
+}
+
+void daemon_announce_failure(const struct failure *failure)
+{
+	dprintf(starter_stderr < 0 ? STDERR_FILENO : starter_stderr,
+		"osbpf: the controller cannot start: %s\n", failure->text);
 }

@@ -8,8 +8,9 @@
 int daemon_claim_instance(struct failure *failure);
 
 /*
- * Goes on in a child. The parent exits with 0 at daemon_announce_ready(), or with 1 if the child
- * ends first; until then both share stderr.
+ * Goes on in a child whose stderr is the controller's log. The parent exits with 0 at
+ * daemon_announce_ready(), or with 1 if the child ends first.
  */
 int daemon_fork(struct failure *failure);
 void daemon_announce_ready(void);
+void daemon_announce_failure(const struct failure *failure);

@@ -103,7 +103,7 @@ int main(int argc, char **argv)
 	if (!err && background)
 		err = daemon_fork(&failure);
 	if (err || start(&failure)) {
-		fprintf(stderr, "osbpf: the controller cannot start: %s\n", failure.text);
+		daemon_announce_failure(&failure);
 		if (controller.proxy)
 			proxy_link_stop(controller.proxy);
 		return EXIT_FAILURE;
