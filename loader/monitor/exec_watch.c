@@ -25,13 +25,13 @@ static bool can_hold_programs(const struct mount_entry *mount)
 	for (size_t i = 0; i < ARRAY_SIZE(types); i++)
 		if (streq(mount->type, types[i]))
 			return false;
-	return true;
+	/* The sandbox's own /proc covers whatever else is mounted there. */
+	return !path_within(mount->point, "/proc");
 }
 
 static bool holds_grant(const struct mount_entry *mount)
 {
-	FILE_RULES_FOREACH(rule)
-	{
+	FILE_RULES_FOREACH(rule) {
 		if (rule->access != FILE_DENY && path_within(policy_text(rule->path), mount->point))
 			return true;
 	}
