@@ -10,6 +10,8 @@
 #include "policy-compiler/evaluate.h"
 #include "policy-compiler/net_tables.h"
 
+#include <sys/un.h>
+
 /* The reply lists this many of the things that are cut, and counts them all. */
 #define CUTS_LISTED_MAX 200
 #define LINK_NAME_SIZE sizeof("map_files/ffffffffffffffff-ffffffffffffffff")
@@ -198,6 +200,35 @@ static void report_socket(const struct attachment *attachment, const struct held
 	report_cut(attachment, socket->pid, socket->connected ? "connection" : kind, target);
 }
 
+/* BPF-LSM stops a connection to an outsider's socket that no rule lists, or that has no name. */
+static void survey_unix_socket(const struct attachment *attachment,
+			       const struct held_socket *socket)
+{
+	struct {
+		struct sockaddr_un address;
+		char end;
+	} peer = { 0 };
+	socklen_t size = sizeof(peer.address), own_size = size, creator_size = sizeof(struct ucred);
+	AUTO(close) int fd = held_socket_open(socket);
+	char *name = peer.address.sun_path;
+	struct sockaddr_un own;
+	struct ucred creator;
+
+	if (getpeername(fd, (struct sockaddr *)&peer.address, &size) < 0 ||
+	    getsockname(fd, (struct sockaddr *)&own, &own_size) < 0 ||
+	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &creator, &creator_size) < 0 ||
+	    process_list_find(&attachment->processes, creator.pid))
+		return;
+	if (size <= sizeof(sa_family_t)) {
+		if (own_size <= sizeof(sa_family_t) && creator.pid)
+			report_cut(attachment, socket->pid, "connection", "(unix socket pair)");
+		return;
+	}
+	name[0] = name[0] ? name[0] : '@';
+	if (evaluate_unix_socket(attachment->sandbox->image, name).verdict != POLICY_ALLOW)
+		report_cut(attachment, socket->pid, "connection", name);
+}
+
 static int keep_socket(const struct attachment *attachment, const struct held_socket *socket)
 {
 	const struct process *holder = process_list_find(&attachment->processes, socket->pid);
@@ -213,6 +244,11 @@ static int settle_socket(const struct attachment *attachment, const struct held_
 {
 	bool survives = socket_survives(attachment, socket);
 
+	if (socket->is_unix) {
+		if (!socket->stdio && !attachment->network_only)
+			survey_unix_socket(attachment, socket);
+		return 0;
+	}
 	if (!survives)
 		report_socket(attachment, socket);
 	if (attachment->dry_run)

@@ -47,17 +47,19 @@ static void read_state(int fd, struct held_socket *socket)
 	}
 }
 
-/* Returns false for anything but an IP socket. */
+/* Returns false for a socket of another family. */
 static bool describe(int fd, struct held_socket *socket)
 {
 	union socket_address local = { 0 }, peer = { 0 };
 	socklen_t size = sizeof(local);
 
 	if (getsockname(fd, &local.any, &size) < 0 ||
-	    (local.any.sa_family != AF_INET && local.any.sa_family != AF_INET6) ||
 	    read_option(fd, SOL_SOCKET, SO_COOKIE, &socket->cookie, sizeof(socket->cookie)) ||
 	    read_option(fd, SOL_SOCKET, SO_NETNS_COOKIE, &socket->netns, sizeof(socket->netns)))
 		return false;
+	socket->is_unix = local.any.sa_family == AF_UNIX;
+	if (local.any.sa_family != AF_INET && local.any.sa_family != AF_INET6)
+		return socket->is_unix;
 	socket->local = endpoint_of(&local);
 	/* Unlike getpeername(), this answers during the handshake too. */
 	if (read_option(fd, SOL_SOCKET, SO_PEERNAME, &peer, size) == 0) {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Finds the IP sockets that other processes hold, and resets their connections. */
+/* Finds the IP and unix sockets that other processes hold, and resets their connections. */
 #pragma once
 
 #include "bpf/abi.h"
@@ -10,6 +10,7 @@ struct held_socket {
 	int fd;	   /* in that process */
 	uint64_t cookie;
 	uint64_t netns;
+	bool is_unix; /* then none of the rest is set, but `stdio` */
 	int protocol; /* 0 for anything but TCP and UDP */
 	bool stdio;   /* for some holder */
 	bool listening;

@@ -20,9 +20,9 @@ from harness.world import PROBE
 
 @pytest.fixture
 def attach(backend):
-    """attach(box, cgroup, flag...) confines all that this kernel can, and returns the Result."""
-    def run(box, cgroup, *flags, user=ROOT, **options):
-        return box.verb("attach", "--cgroup", cgroup, *flags,
+    """attach(box, target, flag...) confines all that this kernel can, and returns the Result."""
+    def run(box, target, *flags, user=ROOT, **options):
+        return box.verb("attach", "--cgroup", target, *flags,
                         *["--network-only"] * (backend != BPF_LSM), user=user, **options)
 
     return run
@@ -213,11 +213,14 @@ def test_pid_cuts_what_it_reports_and_detach_restores_access(sandbox, cgroup, pl
     running = outside.prober(cgroup=cgroup)
     held = [running("open", path, os.O_RDWR).value for path in (secret, readable)]
     remote = running("connect", *server).value
+    assert outside.prober()("unix_listen", "@agent").errno == 0
+    assert running("unix_connect", "@agent").errno == 0
     box = sandbox(read_only=[readable.parent], endpoints=[endpoint(*server)])
 
     report = json.loads(box.verb("attach", "--pid", running.process.pid, "--json").check())
-    assert [(cut["kind"], cut["target"]) for cut in report["cut"]] == [
-        ("file", str(secret)), ("writing", str(readable)), ("connection", f"{server[0]}:7000")]
+    assert {(cut["kind"], cut["target"]) for cut in report["cut"]} == {
+        ("file", str(secret)), ("writing", str(readable)), ("connection", f"{server[0]}:7000"),
+        ("connection", "@agent")}
     assert [running("fd_read", fd).errno for fd in held] == [errno.EACCES, 0]
     assert running("fd_write", remote, "x").errno != 0
     assert running("connect", *server).errno == 0
