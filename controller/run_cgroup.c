@@ -12,6 +12,7 @@
 
 #define CONTROL_SIZE_MAX (16 * PATH_MAX)
 #define VALUE_SIZE 48
+#define LIMIT_FILES_MAX 4
 #define CGROUP_MODE 0755
 #define CPU_PERIOD_US 100000
 #define CPU_QUOTA_US_MIN 1000
@@ -242,6 +243,22 @@ static int add_limiter(const struct v1_job *job, const char *parent, enum run_re
 	return err;
 }
 
+/* Runtimes size their heaps and thread pools by these. The rest of a v1 cgroup is not the run's. */
+static void add_limit_files(const struct v1_job *job, enum run_resource resource,
+			    const char *callers)
+{
+	static const char *const files[RUN_RESOURCE_COUNT][LIMIT_FILES_MAX] = {
+		{ "max" },
+		{ "limit_in_bytes", "soft_limit_in_bytes", "usage_in_bytes", "stat" },
+		{ "cfs_quota_us", "cfs_period_us", "shares" },
+	};
+
+	for (size_t i = 0; i < LIMIT_FILES_MAX && files[resource][i]; i++)
+		json_append(job->plan->body, "limit_files",
+			    json_sprintf("%s/%s.%s", job->limiters->paths[resource] ?: callers,
+					 controllers[resource], files[resource][i]));
+}
+
 /* `line` is "ID:CONTROLLERS:PATH". */
 static int add_hierarchy(const struct v1_job *job, char *line, bool already_inside)
 {
@@ -256,11 +273,14 @@ static int add_hierarchy(const struct v1_job *job, char *line, bool already_insi
 	     json_append(job->plan->body, "joined", add_tasks_file(job->plan, cgroup))))
 		return request_fail(job->request, err ?: errno,
 				    "cannot join the caller's %s cgroup: %m", names);
-	for (enum run_resource resource = 0; !err && resource < RUN_RESOURCE_COUNT; resource++)
-		if (limit_of(job->sandbox, resource) &&
-		    has_word(names, controllers[resource], ",") &&
-		    find_v1_cgroup(names, line, cgroup) == 0)
+	for (enum run_resource resource = 0; !err && resource < RUN_RESOURCE_COUNT; resource++) {
+		if (!has_word(names, controllers[resource], ",") ||
+		    find_v1_cgroup(names, line, cgroup))
+			continue;
+		if (limit_of(job->sandbox, resource))
 			err = add_limiter(job, cgroup, resource);
+		add_limit_files(job, resource, cgroup);
+	}
 	return err;
 }
 

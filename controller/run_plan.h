@@ -8,7 +8,7 @@
 /* Takes `fd`, which may be a negative errno, and returns its index as a new integer, or NULL. */
 json_t *run_plan_add_fd(struct message *plan, int fd);
 
-/* Fills in all but "joined" and "limited", with the descriptors of enum spawn_fd. */
+/* Fills in all but what concerns cgroup v1, with the descriptors of enum spawn_fd. */
 int run_plan_fill(struct request *request, const struct member *member, struct message *plan);
 
 /* Gives the monitor the caller's priority, CPUs and standing with the OOM killer. */

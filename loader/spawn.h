@@ -19,6 +19,7 @@
  *   "root_only"      the index of spawn_root_only_namespace(), if there is one
  *   "joined"         indexes of the `tasks` files of the caller's v1 cgroups
  *   "limited"        the same for v1 cgroups made for this workload: [{"tasks", "parent", "name"}]
+ *   "limit_files"    the paths of the files that show the workload's v1 limits
  * The monitor closes the link when the workload is gone, before it tells the caller.
  */
 #pragma once

@@ -74,8 +74,7 @@ static uint64_t access_of(const struct image_file *rule)
 
 static int grant_rule(int ruleset, const struct image_file *rule)
 {
-	const char *path = rule->flags & FILE_OWN_CGROUP ? json_string_value(plan_get("cgroup"))
-							 : policy_text(rule->path);
+	const char *path = policy_text(rule->path);
 	AUTO(close) int fd = path_open(AT_FDCWD, path);
 	int err = fd;
 
@@ -91,14 +90,29 @@ static int grant_rule(int ruleset, const struct image_file *rule)
 	return err ? monitor_fail(err, "cannot grant %s: %m", path) : 0;
 }
 
+/* The caller's mount namespace need not show these. */
+static void grant_own_cgroups(int ruleset)
+{
+	const json_t *files = plan_get("limit_files");
+
+	for (size_t i = 0; i <= json_array_size(files); i++) {
+		const json_t *path = json_array_get(files, i) ?: plan_get("cgroup");
+		AUTO(close) int fd = path_open(AT_FDCWD, json_string_value(path));
+
+		if (fd >= 0)
+			grant(ruleset, fd, ACCESS_READ);
+	}
+}
+
 static int grant_paths(int ruleset)
 {
 	const struct image *image = monitor.image;
 	int err = 0;
 
-	FILE_RULES_FOREACH(rule)
-	{
-		if (!err && rule->access != FILE_DENY)
+	FILE_RULES_FOREACH(rule) {
+		if (rule->flags & FILE_OWN_CGROUP)
+			grant_own_cgroups(ruleset);
+		else if (!err && rule->access != FILE_DENY)
 			err = grant_rule(ruleset, rule);
 	}
 	for (uint32_t i = 0; !err && judges_sockets() && i < image->socket_count; i++) {

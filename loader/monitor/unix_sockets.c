@@ -347,16 +347,28 @@ static int connect_path(const struct operation *operation)
 	return connect_as_workload(operation->socket, &address, sizeof(address));
 }
 
+/* syslog() tries /dev/log whether or not it exists, which is not worth a record. */
+static int refuse_datagrams(const struct operation *operation)
+{
+	bool by_path =
+		operation->call->notification.data.nr == SYS_connect && !is_abstract(operation);
+	AUTO(close) int file = by_path ? open_as_workload(operation) : -1;
+	char name[PATH_MAX];
+
+	if (file == -ENOENT)
+		return file;
+	return refuse(operation, address_text(operation, name),
+		      "unix datagram sockets cannot be mediated here, so all are refused");
+}
+
 static int perform(struct operation *operation)
 {
-	char name[PATH_MAX];
 	int err = copy_address(operation);
 
 	if (err)
 		return err;
 	if (operation->type != SOCK_STREAM && operation->type != SOCK_SEQPACKET)
-		return refuse(operation, address_text(operation, name),
-			      "this kernel's Landlock cannot mediate unix datagram sockets");
+		return refuse_datagrams(operation);
 	err = make_socket(operation);
 	if (err)
 		return err;

@@ -333,7 +333,9 @@ def test_a_grant_swapped_for_a_symlink_leads_nowhere(sandbox, place):
 @pytest.mark.parametrize("filesystem", ["overlayfs", "ext4"])
 def test_the_baseline_has_only_the_public_part_of_etc(sandbox, place, scratch, filesystem):
     if filesystem == "ext4":
-        place.mount(scratch(filesystem), "/etc")
+        etc = scratch(filesystem)
+        outside.run("cp", "/etc/passwd", "/etc/group", etc).check()
+        place.mount(etc, "/etc")
     public, private = place("/etc/app/public", "p"), place("/etc/app/private", "s", mode=0o600)
     script = f"cat {public}; cat {private}"
     assert sandbox().sh(script).stdout == "p"

@@ -7,9 +7,9 @@ import pytest
 
 SCRIPTS = {
     "git": """
-        git init -q; echo a >a; git add a
-        git -c user.name=A -c user.email=a@example.org commit -qm first
-        git clone -q . /tmp/copy; git -C /tmp/copy log --format=works""",
+        export EMAIL=a@example.org; git init -q; echo a >a; git add a
+        git -c user.name=A commit -qm first
+        git clone -q . /tmp/copy; git -C /tmp/copy log --format=tformat:works""",
     "make": """
         echo 'int puts(const char *); int main(void) { return puts("works") < 0; }' >hello.c
         make -s hello; ./hello""",
