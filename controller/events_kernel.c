@@ -98,8 +98,10 @@ static void describe_network(struct translation *out, const struct osbpf_event *
 	struct address_range peer = { .prefix_length = ADDRESS_BITS };
 
 	out->event.port = (uint16_t)record->peer.port;
-	if (record->detail)
-		out->event.detail = format_text(out->detail, sizeof(out->detail), "protocol %u",
+	if (record->detail == IPPROTO_UDP)
+		out->event.detail = audit_string("UDP");
+	else if (record->detail && record->detail != IPPROTO_TCP)
+		out->event.detail = format_text(out->detail, sizeof(out->detail), "IP protocol %u",
 						record->detail);
 	if (out->event.target.size || !record->peer.port)
 		return;
