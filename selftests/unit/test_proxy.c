@@ -345,7 +345,7 @@ static void test_no_mishap_lets_a_denied_request_through(UNUSED void **state)
 static void test_no_mishap_leaks_under_any_policy(UNUSED void **state)
 {
 	static const char *const policies[] = {
-		"access: full",
+		"protocol: rest, access: full",
 		"tls: skip",
 		"enforcement: audit",
 		"protocol: graphql, access: full",
