@@ -67,6 +67,11 @@ unsigned int mcp_method_revisions(const char *method)
 	return 0;
 }
 
+const char *mcp_core_method(size_t index)
+{
+	return index < ARRAY_SIZE(core_methods) ? core_methods[index].name : NULL;
+}
+
 bool mcp_tool_name_is_strict(const char *name)
 {
 	size_t length =

@@ -65,5 +65,8 @@ const char *mcp_revision_name(enum mcp_revision revision);
 /* The mask of revisions in which a client may send the method; 0 for an extension. */
 unsigned int mcp_method_revisions(const char *method);
 
+/* Lists the methods that some revision defines; NULL after the last. */
+const char *mcp_core_method(size_t index);
+
 /* The rule of `strict_tool_names`: 1 to 128 of A-Za-z0-9_.- */
 bool mcp_tool_name_is_strict(const char *name);

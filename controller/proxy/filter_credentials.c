@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Puts secrets in place of placeholders, towards the endpoints and programs they are bound to. */
+#include "controller/proxy/authority.h"
 #include "controller/proxy/encoding.h"
 #include "controller/proxy/filter_stages.h"
 #include "controller/proxy/log.h"
 
-#define HTTPS_PORT 443
-#define INTERNAL_SERVER_ERROR 500
 #define BASIC_SCHEME "Basic "
 #define REWRITTEN_BODY_MAX (256U << 10)
 
@@ -63,7 +62,7 @@ static bool is_downgraded(const struct exchange *exchange)
 {
 	const struct destination *destination = &exchange_session(exchange)->destination;
 
-	return !destination->tls && destination->port == HTTPS_PORT;
+	return !destination->tls && destination->port == PORT_HTTPS;
 }
 
 static bool permits(struct substitution *substitution, const struct credential *credential)
@@ -86,7 +85,7 @@ static void explain(const struct credentials *credentials, int err, const char *
 
 	*refusal = (struct refusal){ .rule = exchange_decision(exchange)->rule };
 	if (err == -ENOKEY) {
-		refusal->status = INTERNAL_SERVER_ERROR;
+		refusal->status = STATUS_INTERNAL_ERROR;
 		refusal->error = "credential_unavailable";
 		refusal_explain(refusal, "no provider of this sandbox has %.*s", key_length, key);
 		return;
@@ -240,7 +239,7 @@ static void on_collected(struct filter *filter, UNUSED enum direction direction,
 	struct refusal refusal;
 
 	if (!whole && placeholder_present(body->data, body->length))
-		refuse_request(filter->exchange, INTERNAL_SERVER_ERROR, "credential_unavailable",
+		refuse_request(filter->exchange, STATUS_INTERNAL_ERROR, "credential_unavailable",
 			       "placeholders are replaced only in bodies of up to %u KiB",
 			       REWRITTEN_BODY_MAX >> 10);
 	else if (!rewrite_head(credentials, head, &refusal) ||
@@ -274,7 +273,7 @@ static void on_reloaded(struct filter *filter)
 		if (keyring_find(exchange_keyring(filter->exchange), use->key, strlen(use->key)) &&
 		    exchange_binding(filter->exchange, use->provider))
 			continue;
-		refuse_request(filter->exchange, INTERNAL_SERVER_ERROR, "credential_unavailable",
+		refuse_request(filter->exchange, STATUS_INTERNAL_ERROR, "credential_unavailable",
 			       "%s was revoked", use->key);
 		return;
 	}

@@ -5,8 +5,6 @@
 #include "policy-compiler/graphql.h"
 #include "policy-compiler/jsonrpc.h"
 
-#define BAD_REQUEST 400
-#define METHOD_NOT_ALLOWED 405
 #define BASE64_OPENER "=?base64?"
 #define BASE64_CLOSER "?="
 
@@ -226,7 +224,7 @@ static void refuse_unread(struct exchange *exchange, int err, const char *why)
 	if (decision->endpoint->protocol == PROTOCOL_MCP && err == -EACCES) {
 		refusal.error = "mcp_protocol_version_not_allowed";
 	} else if (decision->endpoint->protocol == PROTOCOL_MCP && err != -EFBIG) {
-		refusal.status = BAD_REQUEST;
+		refusal.status = STATUS_BAD_REQUEST;
 		refusal.error = err == -EPROTONOSUPPORT ? "unsupported_mcp_protocol_version"
 							: "invalid_mcp_request";
 	}
@@ -274,7 +272,7 @@ static void on_mcp_delete(struct filter *filter, struct head *head)
 {
 	const struct decision *decision = exchange_decision(filter->exchange);
 	/* MCP clients take this status to mean that the session is left to expire. */
-	const struct refusal refusal = { .status = METHOD_NOT_ALLOWED,
+	const struct refusal refusal = { .status = STATUS_METHOD_NOT_ALLOWED,
 					 .detail = "no MCP rule can allow DELETE",
 					 .rule = decision->rule };
 

@@ -7,9 +7,6 @@
 
 #include <fnmatch.h>
 
-#define BAD_REQUEST 400
-#define CONTENT_TOO_LARGE 413
-#define INTERNAL_SERVER_ERROR 500
 #define CALL_SIZE_MAX (32U << 20)
 
 struct routing {
@@ -113,14 +110,14 @@ static void on_collected(struct filter *filter, UNUSED enum direction direction,
 	const struct model_route *route = route_of(exchange);
 
 	if (!whole) {
-		refuse_request(exchange, CONTENT_TOO_LARGE, "invalid_inference_request",
+		refuse_request(exchange, STATUS_CONTENT_TOO_LARGE, "invalid_inference_request",
 			       "a model call may have at most %u MiB", CALL_SIZE_MAX >> 20);
 		return;
 	}
 	keep_listed_fields(head);
 	keep_listed_parameters(head);
 	if (streq(head->method, "POST") ? !pin_model(head, body, route->model) : body->length > 0) {
-		refuse_request(exchange, BAD_REQUEST, "invalid_inference_request",
+		refuse_request(exchange, STATUS_BAD_REQUEST, "invalid_inference_request",
 			       "the body must be an uncompressed JSON object, sent by POST");
 		return;
 	}
@@ -154,7 +151,7 @@ static void on_reloaded(struct filter *filter)
 
 	if (!route_takes(filter->exchange) ||
 	    (provider && !streq(provider, route_of(filter->exchange)->provider)))
-		refuse_request(filter->exchange, INTERNAL_SERVER_ERROR, "credential_unavailable",
+		refuse_request(filter->exchange, STATUS_INTERNAL_ERROR, "credential_unavailable",
 			       "the inference route was withdrawn");
 }
 

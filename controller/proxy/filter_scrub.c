@@ -7,11 +7,6 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-#define SWITCHING_PROTOCOLS 101
-#define PARTIAL_CONTENT 206
-#define FIRST_REDIRECT 300
-#define BAD_GATEWAY 502
-
 /* Text up to this size is gathered, so that it still has a Content-Length. */
 #define GATHERED_MAX (256 << 10)
 #define INFLATED_PIECE (16U << 10)
@@ -102,7 +97,7 @@ static void pass_scrubbed(struct scrub *scrub, const char *data, size_t length, 
 
 static void refuse_unreadable(struct scrub *scrub, const char *why)
 {
-	refuse_request(scrub->filter.exchange, BAD_GATEWAY, "response_unreadable",
+	refuse_request(scrub->filter.exchange, STATUS_BAD_GATEWAY, "response_unreadable",
 		       "the response %s, so it cannot be checked for secrets", why);
 }
 
@@ -165,7 +160,7 @@ static bool start_inflating(struct scrub *scrub, struct head *head)
 {
 	const char *coding = head_value(head, "content-encoding");
 
-	if (head_count(head, "content-encoding") != 1 || head->status == PARTIAL_CONTENT ||
+	if (head_count(head, "content-encoding") != 1 || head->status == STATUS_PARTIAL_CONTENT ||
 	    (strcasecmp(coding, "gzip") != 0 && strcasecmp(coding, "deflate") != 0))
 		return false;
 	scrub->inflater = NEW(z_stream);
@@ -176,13 +171,14 @@ static bool start_inflating(struct scrub *scrub, struct head *head)
 
 static enum body_form form_of(const struct scrub *scrub, const struct head *head, enum media media)
 {
-	if (head->status == SWITCHING_PROTOCOLS)
+	if (head->status == STATUS_SWITCHING_PROTOCOLS)
 		return scrub->asked_for_websocket ? BODY_UNREAD : BODY_TUNNEL;
 	if (!head->has_body)
 		return BODY_UNREAD;
 	if (media_is_encoded(head))
-		return scrub->passes_encoded && head->status < FIRST_REDIRECT ? BODY_UNREAD
-									      : BODY_COMPRESSED;
+		return scrub->passes_encoded && head->status < STATUS_MULTIPLE_CHOICES
+			       ? BODY_UNREAD
+			       : BODY_COMPRESSED;
 	return media == MEDIA_GRPC ? BODY_GRPC : BODY_PLAIN;
 }
 
@@ -194,7 +190,7 @@ static void on_response(struct scrub *scrub, struct head *head)
 	scrub->form = form_of(scrub, head, media);
 	/* Binary formats and ranges count their bytes. */
 	scrub->scrubber.keeps_length = media == MEDIA_OTHER || media == MEDIA_GRPC ||
-				       head->status == PARTIAL_CONTENT ||
+				       head->status == STATUS_PARTIAL_CONTENT ||
 				       scrub->form == BODY_TUNNEL;
 
 	if (scrub->form == BODY_COMPRESSED && !start_inflating(scrub, head)) {

@@ -3,7 +3,6 @@
 #include "controller/proxy/filter_stages.h"
 #include "controller/proxy/sigv4.h"
 
-#define INTERNAL_SERVER_ERROR 500
 #define HASHED_BODY_MAX (10U << 20)
 #define SHA256_HEX_LENGTH 64
 #define UNSIGNED_PAYLOAD "UNSIGNED-PAYLOAD"
@@ -75,7 +74,7 @@ static void on_request(struct signer *signer, struct head *head)
 	struct filter *filter = &signer->filter;
 
 	if (!signer->region)
-		refuse_request(filter->exchange, INTERNAL_SERVER_ERROR, "credential_unavailable",
+		refuse_request(filter->exchange, STATUS_INTERNAL_ERROR, "credential_unavailable",
 			       "the host names no AWS region; set signing_region");
 	else if (after_prefix(declared, "STREAMING-") && !streq(declared, UNSIGNED_CHUNKS))
 		refuse_request(filter->exchange, 0, NULL,

@@ -11,6 +11,7 @@
 #include "controller/proxy/media.h"
 #include "controller/proxy/placeholder.h"
 #include "controller/proxy/session.h"
+#include "controller/proxy/status.h"
 #include "policy-compiler/body.h"
 
 /* `type` begins with a `struct filter filter`. */

@@ -6,7 +6,6 @@
 #include "controller/proxy/websocket.h"
 #include "policy-compiler/graphql.h"
 
-#define SWITCHING_PROTOCOLS 101
 /* Of a message that must be read whole. Others have no limit. */
 #define CLIENT_MESSAGE_MAX (4U << 20)
 #define SERVER_MESSAGE_MAX (16U << 20)
@@ -170,7 +169,7 @@ static void on_head(struct filter *filter, enum direction direction, struct head
 
 	/* A compressed message could not be read. A server that compresses anyway is cut off. */
 	head_remove(head, "sec-websocket-extensions");
-	if (direction == RESPONSE && head->status == SWITCHING_PROTOCOLS)
+	if (direction == RESPONSE && head->status == STATUS_SWITCHING_PROTOCOLS)
 		messages->state = OPEN;
 	filter_pass_head(filter, direction, head);
 }
