@@ -32,7 +32,7 @@ class Terminal:
 
 def set_the_scene(internet):
     place = world.Placer()
-    place(ALICE.home / ".ssh/id_ed25519", "alice's private key\n")
+    place("/data/payroll.csv", "name,salary\n")
     for name in ("agent.yaml", "add-docs.yaml"):
         place(ALICE.home / "project" / name, EXAMPLES / "demo" / name)
     os.chdir(ALICE.home / "project")
@@ -49,11 +49,12 @@ def tour(terminal, api):
     terminal.say("A GET is allowed")
     terminal.type(f"{inside} curl -sS https://api.example.com/issues", '"issues"')
     terminal.say("A POST to the same host is refused")
-    terminal.type(f"{inside} curl -sS -d spam https://api.example.com/issues", "policy_denied")
+    terminal.type(f"{inside} curl -sS -w '\\n' -d spam https://api.example.com/issues",
+                  "policy_denied")
     terminal.say("So is another host")
     terminal.type(f"{inside} curl -sS https://docs.example.com/", "curl: (")
-    terminal.say("So is a file that the policy does not list")
-    terminal.type(f"{inside} cat ~/.ssh/id_ed25519", "cat: ")
+    terminal.say("So is a file of hers that the policy does not list")
+    terminal.type(f"{inside} cat /data/payroll.csv", "Permission denied")
     terminal.say("A reload takes effect at once, in a process that is already running")
     terminal.type(f"{inside} sh -c 'touch started; "
                   "until curl -s https://docs.example.com/; do sleep 1; done' &\n"

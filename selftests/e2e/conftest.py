@@ -15,6 +15,7 @@ from harness.internet import Internet
 from harness.process import ALICE, ROOT
 
 USUAL_GUESTS = ("6.1", "6.12")
+LOG_LINES_SHOWN = 15
 
 _numbers = itertools.count(1)
 
@@ -34,6 +35,16 @@ def _belongs_here(item):
 def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=[item for item in items if not _belongs_here(item)])
     items[:] = filter(_belongs_here, items)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    """Shows, with a failure, the last words of the controller and the proxy."""
+    report = (yield).get_result()
+    if report.failed:
+        for instance in Instance.running:
+            if lines := instance.log().splitlines()[-LOG_LINES_SHOWN:]:
+                report.sections.append((f"log of {instance.state_dir}", "\n".join(lines)))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -120,13 +120,13 @@ def test_ssh_logs_in(sandbox, internet, place, workdir, fields):
     address = internet.address(name)
     outside.sh("ssh-keygen -q -t ed25519 -N '' -f key; dropbearkey -t ed25519 -f host-key").check()
     place(ALICE.home / ".ssh/authorized_keys", workdir / "key.pub")
-    internet.popen("dropbear", "-FEs", "-r", "host-key", "-P", "pid", "-p", f"{address}:22",
+    internet.popen("dropbear", "-FEs", "-r", "host-key", "-P", "pid", "-p", f"{address}:2222",
                    user=ALICE)
-    wait_until(lambda: internet.is_listening(address, 22), "the SSH server")
-    box = sandbox(endpoints=[endpoint(name, 22, **fields)], binaries=["/usr/bin/ssh"])
+    wait_until(lambda: internet.is_listening(address, 2222), "the SSH server")
+    box = sandbox(endpoints=[endpoint(name, 2222, **fields)], binaries=["/usr/bin/ssh"])
 
-    assert box.run("ssh", "-i", "key", "-o", "StrictHostKeyChecking=accept-new", name,
-                   "echo $SSH_CONNECTION").check().split()[2:] == [address, "22"]
+    assert box.run("ssh", "-p2222", "-i", "key", "-o", "StrictHostKeyChecking=accept-new", name,
+                   "echo $SSH_CONNECTION").check().split()[2:] == [address, "2222"]
 
 
 def test_redis_is_reached_with_no_proxy_in_between(sandbox, internet):

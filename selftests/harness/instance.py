@@ -55,6 +55,8 @@ def policy_file(source):
 class Instance:
     """Calling it runs the osbpf command, with the options of process.run()."""
 
+    running = []
+
     def __init__(self, cgroup, env=None):
         name = f"osbpf{next(_numbers)}"
         self.state_dir = Path("/var/lib", name)
@@ -62,6 +64,7 @@ class Instance:
         self.cgroup = cgroup.child(name)  # Holds the controller and the proxy.
         self.sandboxes = []
         self._controller_env = env or {}
+        Instance.running.append(self)
 
     def __call__(self, *arguments, env=None, **options):
         return process.run(OSBPF, *arguments, env={**self.env, **(env or {})}, **options)
@@ -100,7 +103,13 @@ class Instance:
     def pid(self, program):
         return wait_until(lambda: self.pids(program), f"the {program}")[0]
 
+    def log(self):
+        """The standard error of the controller and the proxy."""
+        path = self.state_dir / "controller.log"
+        return path.read_text(errors="replace") if path.exists() else ""
+
     def close(self):
+        Instance.running.remove(self)
         try:
             self("shutdown", "--kill", user=ROOT)
         finally:
