@@ -17,8 +17,7 @@
 #define CPUS_MAX 8192
 #define PROC_NAME_SIZE 48
 #define OOM_SCORE_SIZE_MAX 16
-/* Where the backed directories of sandboxes that the caller gave no name are. */
-#define UNNAMED_DATA "+unnamed"
+#define STEM_LENGTH_MAX 40
 
 json_t *run_plan_add_fd(struct message *plan, int fd)
 {
@@ -111,30 +110,69 @@ static int add_limits(struct request *request, struct message *plan)
 	return err ? request_fail(request, err, "cannot read the caller's limits: %m") : 0;
 }
 
+/* With no name to go by, runs share lasting files only under one policy file in one directory. */
+static void name_data(const struct request *request, const struct sandbox *sandbox,
+		      char ret_name[SANDBOX_NAME_MAX + 1])
+{
+	const char *policy = json_get_string(request->message.body, "first_policy") ?: "";
+	const char *workdir = json_get_string(sandbox->settings, "workdir") ?: "";
+	const char *stem = basename(policy);
+	size_t length = MIN(strspn(stem, SANDBOX_NAME_CHARACTERS), STEM_LENGTH_MAX);
+	unsigned int policy_hash, workdir_hash;
+
+	HASH_VALUE(policy, strlen(policy), policy_hash);
+	HASH_VALUE(workdir, strlen(workdir), workdir_hash);
+	snprintf(ret_name, SANDBOX_NAME_MAX + 1, "%.*s+%08x%08x", (int)length, stem, policy_hash,
+		 workdir_hash);
+}
+
+static bool may_need_backing(const struct image *image)
+{
+	for (uint32_t i = 0; i < image->file_count; i++)
+		if (image->files[i].flags & FILE_CREATE)
+			return true;
+	return false;
+}
+
+static int add_data(struct request *request, const struct sandbox *sandbox,
+		    const struct account *account, struct message *plan)
+{
+	bool named = json_get_string(request->message.body, "name");
+	char name[SANDBOX_NAME_MAX + 1];
+	char path[PATH_MAX];
+	int fd;
+
+	if (!named && !may_need_backing(sandbox->image))
+		return 0;
+	name_data(request, sandbox, name);
+	fd = run_open_data(request, sandbox, named ? sandbox->name : name, account, path);
+	if (fd < 0)
+		return fd;
+	return json_object_update_new(plan->body, json_pack("{s:o,s:s,s:b}", "data_fd",
+							    run_plan_add_fd(plan, fd), "data", path,
+							    "keeps_home", named))
+		       ? request_fail(request, ENOMEM, "%m")
+		       : 0;
+}
+
 static int add_identity(struct request *request, const struct sandbox *sandbox,
 			struct message *plan)
 {
-	bool named = json_get_string(request->message.body, "name");
 	AUTO(account_clear) struct account account = {};
 	json_t *environment = NULL;
-	char data[PATH_MAX];
 	int err = run_choose_account(request, sandbox, &account);
 
-	err = err
-		      ?: put(plan, SPAWN_FD_DATA,
-			     run_open_data(request, sandbox, named ? sandbox->name : UNNAMED_DATA,
-					   &account, data));
+	err = err ?: add_data(request, sandbox, &account, plan);
 	err = err
 		      ?: provider_environment(sandbox->owner, sandbox->settings, &environment,
 					      &request->failure);
 	if (err)
 		return err;
 	return json_object_update_new(plan->body,
-				      json_pack("{s:o,s:o,s:o*,s:s,s:b}", "caller",
+				      json_pack("{s:o,s:o,s:o*}", "caller",
 						run_account_to_json(&request->caller.peer, false),
 						"workload", run_account_to_json(&account, true),
-						"environment", environment, "data", data,
-						"keeps_home", named))
+						"environment", environment))
 		       ? request_fail(request, ENOMEM, "%m")
 		       : 0;
 }
@@ -191,10 +229,11 @@ int run_plan_fill(struct request *request, const struct member *member, struct m
 	err = err ?: put_copy(plan, SPAWN_FD_STATE, controller.state_fd);
 	if (err)
 		return request_fail(request, err, "cannot prepare the command: %m");
-	err = add_identity(request, sandbox, plan);
-	err = err ?: add_namespaces(request, plan);
-	err = err ?: add_limits(request, plan);
-	return err || sandbox->uses_lsm ? err : add_landlock(request, sandbox->image, plan);
+	err = add_namespaces(request, plan);
+	if (!err && !sandbox->uses_lsm)
+		err = add_landlock(request, sandbox->image, plan);
+	err = err ?: add_identity(request, sandbox, plan);
+	return err ?: add_limits(request, plan);
 }
 
 static int copy_oom_score(const struct caller *caller, pid_t monitor)

@@ -12,7 +12,7 @@
  *   "workload"       the same, with "name", "shell" and "group_names" [{"gid", "name"}]
  *   "environment"    variables that win over the caller's
  *   "limits"         [soft, hard] for each resource limit in turn
- *   "data"           the path of SPAWN_FD_DATA
+ *   "data", "data_fd"   the directory, owned by the workload's user, for what outlasts the run
  *   "keeps_home"     whether the private home lasts
  *   "follows_caller" whether to start in the caller's directory, if the policy grants it
  *   "state"          the path of the state directory
@@ -36,8 +36,6 @@ enum spawn_fd {
 	SPAWN_FD_IMAGE,
 	SPAWN_FD_CGROUP,
 	SPAWN_FD_STATE,
-	/* The directory, owned by the workload's user, for what lasts with the sandbox's name. */
-	SPAWN_FD_DATA,
 	/* The caller's. */
 	SPAWN_FD_ROOT,
 	SPAWN_FD_MOUNT_NS,

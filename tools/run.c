@@ -6,6 +6,7 @@
 #include "tools/run_launch.h"
 #include "tools/run_terminal.h"
 
+#include <limits.h>
 #include <signal.h>
 #include <sys/signalfd.h>
 
@@ -39,6 +40,17 @@ struct arguments {
 	size_t variable_count;
 };
 
+static void add_policy(struct message *request, const char *path)
+{
+	char real[PATH_MAX];
+
+	if (policy_options_add_file(request, path))
+		exit(RUN_EXIT_FAILED);
+	if (!json_object_get(request->body, "first_policy"))
+		json_object_set_new(request->body, "first_policy",
+				    text_to_json(realpath(path, real) ?: path));
+}
+
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
 	struct arguments *arguments = state->input;
@@ -51,8 +63,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		client_set_argument(state, arguments->request.body, "name", argument);
 		return 0;
 	case OPTION_POLICY:
-		if (policy_options_add_file(&arguments->request, argument))
-			exit(RUN_EXIT_FAILED);
+		add_policy(&arguments->request, argument);
 		return 0;
 	case OPTION_ENV:
 		if (*argument == '\0' || *argument == '=')

@@ -9,6 +9,14 @@
 #define MEMORY_DEVICES 1 /* the major number; these minors are mem, kmem and port */
 #define RAW_MEMORY_MINORS (1U << 1 | 1U << 2 | 1U << 4)
 
+int hide_open(const char *path)
+{
+	int fd = path_open(AT_FDCWD, path);
+
+	/* An NFS server may refuse root what it grants the user. */
+	return fd == -EACCES ? path_open_as(&monitor.caller, AT_FDCWD, path) : fd;
+}
+
 int hide_cover(int fd)
 {
 	AUTO(close) int device = -1;
@@ -63,7 +71,7 @@ static bool rebase(const char *path, const char *prefix, const char *base, char 
 
 static int hide_alias(const char *alias, const struct statx *denied)
 {
-	AUTO(close) int fd = path_open_as(&monitor.caller, AT_FDCWD, alias);
+	AUTO(close) int fd = hide_open(alias);
 	struct statx status;
 
 	if (fd < 0 || identify(fd, &status) || status.stx_ino != denied->stx_ino ||
@@ -182,8 +190,7 @@ static bool is_private(const char *path, const struct stat *status)
 	if ((status->st_mode & (S_ISDIR(status->st_mode) ? S_IXOTH : S_IROTH)) ||
 	    !workload_can_open(status))
 		return false;
-	FILE_RULES_FOREACH(rule)
-	{
+	FILE_RULES_FOREACH(rule) {
 		if (rule->access != FILE_DENY && path_within(policy_text(rule->path), path))
 			return false;
 	}
@@ -234,7 +241,7 @@ static int tame_mount(const struct mount_entry *mount)
 	    streq(mount->point, "/dev/pts") ||
 	    !policy_grants(mount->point, covers ? FILE_READ : FILE_WRITE))
 		return 0;
-	fd = path_open_as(&monitor.caller, AT_FDCWD, mount->point);
+	fd = hide_open(mount->point);
 	if (fd < 0 || (identify(fd, &status) == 0 && status.stx_mnt_id != mount->id))
 		return 0;
 	if (covers)
@@ -247,8 +254,7 @@ int hide_kernel_interfaces(const struct mount_table *mounts)
 {
 	int err = policy_grants("/dev", FILE_READ) ? hide_where("/dev", is_raw_device) : 0;
 
-	FILE_RULES_FOREACH(rule)
-	{
+	FILE_RULES_FOREACH(rule) {
 		const char *path = policy_text(rule->path);
 
 		if (!err && rule->origin == FILE_FROM_POLICY && rule->access != FILE_DENY &&

@@ -4,6 +4,12 @@
 
 #include "loader/monitor/mounts.h"
 
+/*
+ * Opens a path in order to restrict it, and for nothing else, with root's rights: a workload that
+ * had closed a directory above it could open that again once the path had been passed over.
+ */
+int hide_open(const char *path);
+
 /* A tree of the same kind as `fd` that cannot be opened. */
 int hide_cover(int fd);
 

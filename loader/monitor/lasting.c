@@ -30,7 +30,8 @@ static int make_directories(int dir_fd, const char *path, mode_t mode)
 static int add_lasting_layer(const char *inside, enum layer_kind kind, const char *place,
 			     mode_t mode)
 {
-	AUTO(close) int fd = make_directories(plan_fd(SPAWN_FD_DATA), place, mode);
+	AUTO(close)
+	int fd = make_directories(message_fd(&monitor.plan, plan_get("data_fd")), place, mode);
 	int tree = fd < 0 ? fd : tree_clone(fd, MOUNT_ATTR_NODEV);
 
 	/* A copy of a shared mount would pass what is mounted on it back to the host. */
@@ -103,8 +104,7 @@ int lasting_prepare(void)
 	if (settings->private_home && json_is_true(plan_get("keeps_home")))
 		err = add_lasting_layer(policy_text(settings->home), LAYER_PRIVATE, HOME_NAME,
 					HOME_MODE);
-	FILE_RULES_FOREACH(rule)
-	{
+	FILE_RULES_FOREACH(rule) {
 		if (!err && (rule->flags & FILE_CREATE))
 			err = create_or_back(policy_text(rule->path));
 	}

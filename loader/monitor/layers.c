@@ -181,6 +181,12 @@ int layers_attach(void)
 		int target = layers_make_path(layer->inside, file_type(tree) == S_IFDIR);
 		int err = tree_attach(tree, target);
 
+		if (err && json_is_true(plan_get("keeps_home")) &&
+		    path_within(layer->inside, policy_text(monitor.image->settings->home)))
+			return monitor_fail(err,
+					    "cannot mount %s: %m; something in the private home, "
+					    "%s/home, may be in the way",
+					    layer->inside, json_string_value(plan_get("data")));
 		if (err)
 			return monitor_fail(err, "cannot mount %s: %m", layer->inside);
 	}

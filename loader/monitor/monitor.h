@@ -4,7 +4,7 @@
  * (loader/spawn_session.h). It lasts as long as the process, which has one thread.
  *
  * Once it has joined the caller's mount namespace, the monitor is root among files that others
- * control: it loads nothing from there, and looks up their paths only with their rights.
+ * control: it loads nothing from there, and reaches a path with its own rights only to restrict it.
  */
 #pragma once
 

@@ -29,15 +29,16 @@ static bool is_public_only(const struct image_file *rule)
 static int check_narrowing(const struct image_file *rule, int fd)
 {
 	const char *path = policy_text(rule->path);
+	bool is_listed = rule->origin == FILE_FROM_POLICY;
 
-	if (!(rule->flags & FILE_NARROWS) || rule->origin != FILE_FROM_POLICY)
+	if (!(rule->flags & FILE_NARROWS))
 		return 0;
-	if (fd == -ENOENT && rule->access == FILE_READ && rule->kind == FILE_ABSENT)
+	if (fd == -ENOENT &&
+	    (!is_listed || (rule->access == FILE_READ && rule->kind == FILE_ABSENT)))
 		return 0;
-	/* The workload has no more rights than the caller. */
-	if (fd == -EACCES)
-		return 0;
-	if (file_type(fd) != S_IFDIR)
+	if (fd < 0 && fd != -ENOENT)
+		return monitor_fail(fd, "cannot protect %s: %m", path);
+	if (is_listed && file_type(fd) != S_IFDIR)
 		return monitor_fail(
 			ENOTDIR,
 			"%s:%u: %s is no longer a directory, so Landlock cannot protect "
@@ -91,7 +92,7 @@ static int plan_step(const struct image_file *rule, struct step *steps)
 	    (!covered && !narrows(rule) && !is_public_only(rule) && rule->access != FILE_WRITE &&
 	     !streq(path, "/proc")))
 		return 0;
-	fd = path_open_as(&monitor.caller, AT_FDCWD, path);
+	fd = narrows(rule) ? hide_open(path) : path_open_as(&monitor.caller, AT_FDCWD, path);
 	err = check_narrowing(rule, fd);
 	if (err || fd < 0)
 		return err;
@@ -131,7 +132,7 @@ static int pin_ancestors(const struct image_file *rule)
 		AUTO(close) int tree = -1;
 
 		*slash = '\0';
-		fd = path_open_as(&monitor.caller, AT_FDCWD, path);
+		fd = hide_open(path);
 		tree = fd < 0 ? fd : tree_clone(fd, 0);
 		err = tree_attach(tree, fd);
 	}
@@ -142,7 +143,7 @@ static int pin_ancestors(const struct image_file *rule)
 static int hide_rule(const struct image_file *rule, const struct step *steps)
 {
 	const char *path = policy_text(rule->path);
-	AUTO(close) int fd = path_open_as(&monitor.caller, AT_FDCWD, path);
+	AUTO(close) int fd = hide_open(path);
 	const struct image_file *end = monitor.image->files + monitor.image->file_count;
 	AUTO(close) int cover = fd < 0 ? fd : hide_cover(fd);
 	int err = MIN(cover, 0);
@@ -170,7 +171,7 @@ static int apply_step(const struct image_file *rule, struct step *steps)
 	if (step->hides) {
 		err = hide_rule(rule, steps);
 	} else if (tree >= 0) {
-		target = path_open_as(&monitor.caller, AT_FDCWD, policy_text(rule->path));
+		target = hide_open(policy_text(rule->path));
 		err = tree_attach(tree, target);
 	}
 	return err ? monitor_fail(err, "cannot mount %s: %m", policy_text(rule->path)) : 0;
@@ -181,12 +182,10 @@ static int apply_rules(struct step *steps)
 	AUTO(close) int root = path_open(AT_FDCWD, "/");
 	int err = 0;
 
-	FILE_RULES_FOREACH(rule)
-	{
+	FILE_RULES_FOREACH(rule) {
 		err = err ?: plan_step(rule, steps);
 	}
-	FILE_RULES_FOREACH(rule)
-	{
+	FILE_RULES_FOREACH(rule) {
 		const struct step *step = &steps[rule - monitor.image->files];
 
 		if (!err && narrows(rule) && (step->hides || step->tree >= 0))
@@ -194,12 +193,10 @@ static int apply_rules(struct step *steps)
 	}
 	if (!err && (err = tree_restrict(root, READ_ONLY)))
 		return monitor_fail(err, "cannot make the file system read-only: %m");
-	FILE_RULES_FOREACH(rule)
-	{
+	FILE_RULES_FOREACH(rule) {
 		err = err ?: apply_step(rule, steps);
 	}
-	FILE_RULES_FOREACH(rule)
-	{
+	FILE_RULES_FOREACH(rule) {
 		if (!err && is_public_only(rule) &&
 		    !steps[rule - monitor.image->files].owners_hidden)
 			err = hide_private_files(policy_text(rule->path));

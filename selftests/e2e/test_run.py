@@ -295,6 +295,13 @@ def test_missing_directories_are_created_or_backed(sandbox, workdir):
     assert not Path("/sandbox").exists()
 
 
+def test_unnamed_runs_share_backing_only_under_one_policy_file(osbpf):
+    one, other = (policy_file(policy(read_write=["/sandbox"])) for _ in range(2))
+    run_once(osbpf, one, "touch", "/sandbox/report").check()
+    assert run_once(osbpf, one, "ls", "/sandbox").check() == "report\n"
+    assert run_once(osbpf, other, "ls", "/sandbox").check() == ""
+
+
 @pytest.mark.backend()
 def test_mount_shows_a_directory_under_the_policys_name(sandbox, place):
     source, results = place("/srv/genomes/a.vcf", "v"), place.directory("/srv/results")

@@ -166,6 +166,15 @@ def test_a_protected_directory_cannot_be_moved_from_under_its_rule(sandbox, plac
         errno.EBUSY, errno.EBUSY, errno.EBUSY, 0, 0, errno.EROFS, errno.EACCES]
 
 
+def test_closing_a_parent_does_not_shed_a_rule(sandbox, place, workdir):
+    secret, fixed = place("a/secret/key", "k"), place("a/fixed/file", "f")
+    box = sandbox(read_write=[workdir], deny=[secret.parent], read_only=[fixed.parent])
+    assert box.probe("chmod", "a", "0").errno == 0
+    outcomes = box.probes([("chmod", "a", "0755"), ("read", fixed), ("write", fixed),
+                           ("read", secret)])
+    assert [outcome.errno for outcome in outcomes] == [0, 0, errno.EROFS, errno.EACCES]
+
+
 def test_a_denied_directory_that_has_gone_stops_the_run(sandbox, place, workdir):
     denied = place.directory("secret")
     box = sandbox(read_write=[workdir], deny=[denied])
