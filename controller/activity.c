@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 /* The `activity` request: counts and recent violations, for `top`, `metrics` and `run`. */
 #include "common/text.h"
-#include "controller/advice.h"
 #include "controller/audit/format.h"
+#include "controller/audit/rule.h"
 #include "controller/events_settings.h"
 
 static json_t *describe_violation(const struct audit_event *event)
@@ -11,7 +11,7 @@ static json_t *describe_violation(const struct audit_event *event)
 
 	action.size = fix.size = 0;
 	audit_format_action(&action, event);
-	advice_add_fix(&fix, event);
+	line_add_advice(&fix, event);
 	return json_pack(
 		"{s:s, s:s, s:s, s:o, s:o, s:s, s:I, s:I}", "kind", audit_kind_names[event->kind],
 		"verdict", audit_verdict_names[event->verdict], "action", line_string(&action),

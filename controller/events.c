@@ -8,6 +8,7 @@
 #include "controller/events_settings.h"
 #include "loader/kernel.h"
 
+#include <pwd.h>
 #include <stdarg.h>
 
 #define QUEUE_NAME "queue"
@@ -299,17 +300,33 @@ void events_record(const struct audit_event *event)
 	arm(WATCH_NOTES, 0);
 }
 
+/* Remembers the last, since a look-up may cross the network. */
+static const char *user_name(uid_t uid)
+{
+	static char name[LOGIN_NAME_MAX];
+	static uid_t named;
+	const struct passwd *user;
+
+	if (name[0] && named == uid)
+		return name;
+	named = uid;
+	user = getpwuid(uid);
+	if (user)
+		snprintf(name, sizeof(name), "%s", user->pw_name);
+	else
+		snprintf(name, sizeof(name), "uid %u", uid);
+	return name;
+}
+
 void events_note(enum audit_kind kind, const struct sandbox *sandbox, const struct caller *caller,
 		 const char *operation, const char *format, ...)
 {
-	char text[AUDIT_TEXT_MAX], user[sizeof("uid 4294967295")] = "";
+	char text[AUDIT_TEXT_MAX];
 	va_list arguments;
 
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	if (caller)
-		snprintf(user, sizeof(user), "uid %u", caller->user.uid);
 
 	events_record(&(struct audit_event){
 		.sandbox = sandbox ? sandbox->id : 0,
@@ -317,7 +334,7 @@ void events_note(enum audit_kind kind, const struct sandbox *sandbox, const stru
 		.pid = caller ? (uint32_t)caller->pid : 0,
 		.operation = audit_string(operation),
 		.target = audit_string(text),
-		.detail = audit_string(user),
+		.detail = audit_string(caller ? user_name(caller->user.uid) : NULL),
 	});
 }
 

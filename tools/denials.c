@@ -65,6 +65,9 @@ static void print_source(const json_t *source)
 			items[count++] = item;
 	qsort(items, count, sizeof(json_t *), by_interest);
 
+	/* The command's last line may have no end. */
+	if (count)
+		fputc('\n', stderr);
 	for (i = 0; i < MIN(count, SHOWN_MAX); i++)
 		print_item(items[i]);
 	if (count > SHOWN_MAX)
