@@ -132,3 +132,18 @@ enum address_class address_classify(const struct in6_addr *address)
 			return address_blocks[i].class;
 	return ADDRESS_PUBLIC;
 }
+
+struct in6_addr address_range_end(const struct address_range *range)
+{
+	struct in6_addr end = range->first;
+
+	/* Adds one at the prefix's last bit. */
+	for (uint32_t bit = range->prefix_length; bit--;) {
+		uint8_t mask = 1U << (CHAR_BIT - 1 - bit % CHAR_BIT);
+
+		end.s6_addr[bit / CHAR_BIT] ^= mask;
+		if (end.s6_addr[bit / CHAR_BIT] & mask)
+			break;
+	}
+	return end;
+}

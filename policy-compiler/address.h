@@ -10,6 +10,8 @@
 /* What an IPv4 prefix length is short of a mapped one. */
 #define ADDRESS_MAPPED_BITS 96
 #define ADDRESS_TEXT_MAX (INET6_ADDRSTRLEN + sizeof("/128"))
+/* Stands for any public address in offline questions; it is only compared, never dialled. */
+#define ADDRESS_PUBLIC_SAMPLE "11.22.33.44"
 
 struct address_range {
 	struct in6_addr first;
@@ -50,3 +52,6 @@ bool address_range_covers(const struct address_range *outer, const struct addres
 int address_range_compare(const void *a, const void *b);
 
 enum address_class address_classify(const struct in6_addr *address);
+
+/* The address just past the range; all zeros past the last. */
+struct in6_addr address_range_end(const struct address_range *range);

@@ -25,10 +25,7 @@ static bool tally_meets(struct tally tally, const struct image_matcher *matcher)
 
 bool globs_match(const struct image *image, const struct image_globs *globs, const char *text)
 {
-	const struct automaton_cell *cells = image->request_cells;
-
-	return !globs->patterns.count ||
-	       automaton_accept(&cells[automaton_run(cells, globs->start, text, strlen(text))]);
+	return !globs->patterns.count || image_accepts(image, globs->start, text);
 }
 
 /* Consumes one byte of a query; negative for a bad escape. */

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Endpoints that can meet on one host and port must agree on how that connection is handled. */
+#include "policy-compiler/conflicts.h"
+
 #include "policy-compiler/builder.h"
 
 /* Pairs of endpoints compared in all, before the policy is refused as too tangled. */
@@ -37,8 +39,7 @@ static bool same_ranges(const struct builder *builder, struct span a, struct spa
 				   a.count * sizeof(struct address_range)) == 0);
 }
 
-static const char *request_difference(const struct image_endpoint *a,
-				      const struct image_endpoint *b)
+const char *endpoint_difference(const struct image_endpoint *a, const struct image_endpoint *b)
 {
 	if (a->protocol != b->protocol)
 		return "`protocol`";
@@ -101,7 +102,8 @@ static int check_selection(struct checker *checker, uint32_t a_id, uint32_t b_id
 	struct builder *builder = checker->builder;
 	const struct image_endpoint *a = &builder->endpoints.items[a_id];
 	const struct image_endpoint *b = &builder->endpoints.items[b_id];
-	const char *difference = a->specificity == b->specificity ? request_difference(a, b) : NULL;
+	const char *difference =
+		a->specificity == b->specificity ? endpoint_difference(a, b) : NULL;
 
 	checker->comparisons += difference ? INTERSECTION_COST : 1;
 	if (checker->comparisons > COMPARISONS_MAX)
@@ -122,8 +124,8 @@ static int check_requests(struct checker *checker, const struct group *a, const 
 
 	if (!a->inspected.count || !b->inspected.count ||
 	    (a->uniform && b->uniform &&
-	     !request_difference(&endpoints[distinct[a->inspected.first]],
-				 &endpoints[distinct[b->inspected.first]])))
+	     !endpoint_difference(&endpoints[distinct[a->inspected.first]],
+				  &endpoints[distinct[b->inspected.first]])))
 		return 0;
 	SPAN_FOREACH(left, distinct, a->inspected)
 		SPAN_FOREACH(right, distinct, b->inspected)
@@ -143,7 +145,7 @@ static void add_to_group(struct checker *checker, struct group *group, uint32_t 
 		const struct image_endpoint *last =
 			&endpoints[checker->distinct.items[checker->distinct.count - 1]];
 
-		if (request_difference(last, &endpoints[id]))
+		if (endpoint_difference(last, &endpoints[id]))
 			group->uniform = false;
 		else if (last->selector == endpoints[id].selector)
 			return;

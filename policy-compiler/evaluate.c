@@ -51,23 +51,26 @@ static struct decision ruling(enum policy_reason reason, const char *rule, struc
 	};
 }
 
+void policy_identity_add_binary(struct policy_identity *identity, uint32_t binary)
+{
+	uint32_t known = 0;
+
+	while (known < identity->count && identity->binaries[known] != binary)
+		known++;
+	if (known == BINARY_MATCHES_MAX)
+		identity->overflowed = true;
+	else if (known == identity->count)
+		identity->binaries[identity->count++] = binary;
+}
+
 void policy_identity_add(struct policy_identity *identity, const struct image *image,
 			 const char *path, enum path_kind kind)
 {
 	struct span matches = image_binaries_of_path(image, path);
 
-	SPAN_FOREACH(binary, image->words, matches) {
-		uint32_t known = 0;
-
-		if (kind == PATH_INVOKED && *binary >= image->exact_binary_count)
-			break;
-		while (known < identity->count && identity->binaries[known] != *binary)
-			known++;
-		if (known == BINARY_MATCHES_MAX)
-			identity->overflowed = true;
-		else if (known == identity->count)
-			identity->binaries[identity->count++] = *binary;
-	}
+	SPAN_FOREACH(binary, image->words, matches)
+		if (kind == PATH_REAL || *binary < image->exact_binary_count)
+			policy_identity_add_binary(identity, *binary);
 }
 
 /* Steps `cursor`, which starts at 0, through the grants that the connection has; then NULL. */
@@ -97,20 +100,13 @@ static bool binds_provider(const struct policy_connection *connection)
 	return false;
 }
 
-static bool accepts(const struct image *image, uint32_t start, const char *text)
-{
-	const struct automaton_cell *cells = image->request_cells;
-
-	return automaton_accept(&cells[automaton_run(cells, start, text, strlen(text))]);
-}
-
 static uint32_t middlewares_of(const struct image *image, const char *host)
 {
 	uint32_t mask = 0;
 
 	for (uint32_t i = 0; i < image->middleware_count; i++)
-		if (accepts(image, image->middlewares[i].include, host) &&
-		    !accepts(image, image->middlewares[i].exclude, host))
+		if (image_accepts(image, image->middlewares[i].include, host) &&
+		    !image_accepts(image, image->middlewares[i].exclude, host))
 			mask |= 1U << i;
 	return mask;
 }

@@ -69,6 +69,7 @@ enum path_kind {
 
 void policy_identity_add(struct policy_identity *identity, const struct image *image,
 			 const char *path, enum path_kind kind);
+void policy_identity_add_binary(struct policy_identity *identity, uint32_t binary);
 
 enum policy_stream {
 	STREAM_SNIFF,	 /* terminate TLS and parse HTTP; other bytes pass unless `inspected` */

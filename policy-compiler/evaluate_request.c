@@ -4,7 +4,7 @@
  * to the few matchers that could apply, so the cost follows the request and not the policy.
  */
 #include "policy-compiler/conditions.h"
-#include "policy-compiler/evaluate.h"
+#include "policy-compiler/index.h"
 #include "policy-compiler/operation.h"
 
 #define TEXT_MESSAGE_METHOD "WEBSOCKET_TEXT"
@@ -19,66 +19,9 @@ struct pool {
 	const struct image_matcher *allow, *deny;
 };
 
-/* Walks what the indexes of a connection's hosts have for one text. */
-struct search {
-	const struct policy_connection *connection;
-	enum index_key key;
-	const char *text;
-	size_t length;
-	uint32_t host, part;
-	struct span found;
-};
-
-static bool search_next(struct search *search, uint32_t *ret_id)
-{
-	const struct image *image = search->connection->image;
-	const struct automaton_cell *cells = image->request_cells;
-	struct span hosts = search->connection->hosts;
-
-	while (!search->found.count) {
-		struct span parts;
-		uint32_t state;
-
-		if (search->host == hosts.count)
-			return false;
-		parts = image->hosts[image_words(image, hosts)[search->host]].index;
-		if (search->part == parts.count) {
-			search->host++;
-			search->part = 0;
-			continue;
-		}
-		state = automaton_step(cells, image_words(image, parts)[search->part++],
-				       search->key);
-		state = automaton_run(cells, state, search->text, search->length);
-		search->found = image->sets[automaton_accept(&cells[state])];
-	}
-	search->found.count--;
-	*ret_id = image->words[search->found.first++];
-	return true;
-}
-
-/* For an endpoint of one of the connection's hosts. */
-static bool applies(const struct policy_connection *connection,
-		    const struct image_endpoint *endpoint, bool any_binary)
-{
-	const struct image *image = connection->image;
-
-	if (!image_words_have(image, endpoint->ports, connection->port))
-		return false;
-	for (uint32_t i = 0; !any_binary && i < connection->identity.count; i++)
-		if (image_words_have(image, image->rules[endpoint->rule].binaries,
-				     connection->identity.binaries[i]))
-			return true;
-	return any_binary;
-}
-
 static bool within(const struct image *image, uint32_t start, const struct target *target)
 {
-	const struct automaton_cell *cells = image->request_cells;
-
-	return start == AUTOMATON_DEAD ||
-	       automaton_accept(
-		       &cells[automaton_run(cells, start, target->path, target->path_length)]);
+	return start == AUTOMATON_DEAD || image_accepts(image, start, target->path);
 }
 
 static bool reads_bodies(const struct image_endpoint *endpoint)
@@ -91,18 +34,18 @@ static bool reads_bodies(const struct image_endpoint *endpoint)
 static const struct image_endpoint *select_endpoint(const struct policy_connection *connection,
 						    const struct target *target)
 {
-	struct search search = { .connection = connection,
-				 .key = INDEX_SELECTOR,
-				 .text = target->path,
-				 .length = target->path_length };
+	struct index_search search = { .connection = connection,
+				       .key = INDEX_SELECTOR,
+				       .text = target->path,
+				       .length = target->path_length };
 	const struct image_endpoint *best = connection->catch_all;
 	uint32_t id, nearly = 0;
 
-	while (search_next(&search, &id)) {
+	while (index_search_next(&search, &id)) {
 		const struct image_endpoint *endpoint =
 			&connection->image->endpoints[SELECTED_ENDPOINT(id)];
 
-		if (!applies(connection, endpoint, false))
+		if (!endpoint_applies(connection, endpoint, false))
 			continue;
 		if (id & SELECTED_BUT_FOR_SLASH)
 			nearly = MAX(nearly, endpoint->specificity);
@@ -155,7 +98,7 @@ static bool meets(const struct pool *pool, const struct image_matcher *matcher)
 
 	/* A deny holds whichever endpoint decides, but no protocol's allow rescues another's. */
 	if ((!matcher->denies && endpoint->protocol != pool->deciding->protocol) ||
-	    !applies(pool->connection, endpoint, false) ||
+	    !endpoint_applies(pool->connection, endpoint, false) ||
 	    !within(image, matcher->denies ? endpoint->denies_within : endpoint->allows_within,
 		    target))
 		return false;
@@ -173,12 +116,12 @@ static bool meets(const struct pool *pool, const struct image_matcher *matcher)
 
 static void pool_add(struct pool *pool, enum index_key key, const char *text, size_t length)
 {
-	struct search search = {
+	struct index_search search = {
 		.connection = pool->connection, .key = key, .text = text, .length = length
 	};
 	uint32_t id;
 
-	while (!pool->deny && search_next(&search, &id)) {
+	while (!pool->deny && index_search_next(&search, &id)) {
 		const struct image_matcher *matcher = &pool->connection->image->matchers[id];
 
 		if (matcher->denies && meets(pool, matcher))
@@ -253,7 +196,7 @@ static bool messages_are_graphql(const struct pool *pool)
 
 			if (endpoint->has_graphql_matchers &&
 			    endpoint->protocol == PROTOCOL_WEBSOCKET &&
-			    applies(pool->connection, endpoint, false) &&
+			    endpoint_applies(pool->connection, endpoint, false) &&
 			    within(image, endpoint->denies_within, pool->request->target))
 				return true;
 		}
@@ -410,7 +353,7 @@ const struct image_endpoint *evaluate_binding(const struct policy_connection *co
 
 			if ((!provider || streq(provider, image_text(image, endpoint->provider))) &&
 			    (!best || endpoint->specificity > best->specificity) &&
-			    applies(connection, endpoint, endpoint->binds_any_binary) &&
+			    endpoint_applies(connection, endpoint, endpoint->binds_any_binary) &&
 			    within(image, endpoint->selects, request->target))
 				best = endpoint;
 		}

@@ -415,6 +415,14 @@ static inline const uint32_t *image_words(const struct image *image, struct span
 	return image->words + span.first;
 }
 
+/* Whether the automaton at `start` in image->request_cells matches the text. */
+static inline bool image_accepts(const struct image *image, uint32_t start, const char *text)
+{
+	const struct automaton_cell *cells = image->request_cells;
+
+	return automaton_accept(&cells[automaton_run(cells, start, text, strlen(text))]);
+}
+
 /* The name that logs give an endpoint's rule. */
 static inline const char *image_rule_name(const struct image *image,
 					  const struct image_endpoint *endpoint)

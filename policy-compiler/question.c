@@ -9,8 +9,6 @@
 
 #define HTTP_PORT 80
 #define HTTPS_PORT 443
-/* Only ever compared with ranges. */
-#define PUBLIC_ADDRESS_SAMPLE "11.22.33.44"
 
 /* Where a connection or request goes. */
 struct destination {
@@ -145,7 +143,7 @@ static bool reaches_public(const struct inquiry *inquiry)
 	const struct image *image = inquiry->image;
 	struct in6_addr address;
 
-	address_parse(PUBLIC_ADDRESS_SAMPLE, &address);
+	address_parse(ADDRESS_PUBLIC_SAMPLE, &address);
 	if (evaluate_address(&inquiry->connection, &address))
 		return true;
 	SPAN_FOREACH(host, image->words, inquiry->connection.hosts)

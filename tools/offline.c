@@ -92,7 +92,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		vector_push(&offline->files, argument);
 		return 0;
 	case ARGP_KEY_END:
-		if (!offline->files.count)
+		if (!offline->files.count && !offline->files_optional)
 			argp_error(state, "give a policy file");
 		finish_context(offline);
 		return 0;

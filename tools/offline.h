@@ -8,6 +8,7 @@
 /* Starts zeroed. */
 struct offline {
 	VECTOR(const char *) files;
+	bool files_optional;
 	struct policy_context context;
 	/* Once the arguments are parsed: paths as the sandbox would see them. */
 	struct view view;

@@ -1,0 +1,366 @@
+// SPDX-License-Identifier: Apache-2.0
+/* The proof as a whole, and its parts for files, programs, sockets and limits. */
+#include "common/file.h"
+#include "common/text.h"
+#include "policy-compiler/glob.h"
+#include "policy-compiler/prover.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+
+#define DOUBT_TEXT_MAX 1024
+#define WITNESS_ENTRIES_MAX 4096
+#define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:@%+,="
+
+/* How much of a tree a rule opens. */
+enum level {
+	LEVEL_NONE,
+	LEVEL_OWN_CGROUP,
+	LEVEL_WORLD_READABLE,
+	LEVEL_READ,
+	LEVEL_WRITE,
+};
+
+static const char *keep(struct prover *prover, const char *text)
+{
+	return text ? arena_text(prover->arena, text, strlen(text)) : NULL;
+}
+
+bool prover_confirm(struct prover *prover, const struct question *question)
+{
+	AUTO(arena_clear) struct arena scratch = { 0 };
+	struct proof *proof = prover->proof;
+	struct view view = prover->view;
+	struct answer answers[SIDES];
+	const struct decision *allowed = &answers[CANDIDATE].decision;
+
+	view.arena = &scratch;
+	prover_spend(prover, CONFIRMATION_COST);
+	SIDE_FOREACH(side)
+	if (question_ask(question, prover->images[side], &view, &answers[side]) ||
+	    (answers[side].decision.verdict == POLICY_DENY) != (side == BOUNDARY))
+		return false;
+	proof->result = PROOF_EXCEEDS;
+	proof->counterexample = *question;
+	proof->counterexample.subject = keep(prover, question->subject);
+	proof->counterexample.body = keep(prover, question->body);
+	proof->reason = arena_format(
+		prover->arena, "%s%s allows what the boundary denies (%s)", allowed->rule,
+		allowed->at.line
+			? arena_format(&scratch, " (%s:%u)",
+				       image_source_name(prover->images[CANDIDATE], allowed->at),
+				       allowed->at.line)
+			: "",
+		answers[BOUNDARY].detail);
+	return true;
+}
+
+bool prover_doubt(struct prover *prover, const char *format, ...)
+{
+	char text[DOUBT_TEXT_MAX];
+	va_list arguments;
+
+	if (prover->proof->result != PROOF_WITHIN)
+		return false;
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	prover->proof->result = PROOF_UNDECIDED;
+	prover->proof->reason = keep(prover, text);
+	return false;
+}
+
+bool prover_offer(struct prover *prover, const struct question *question)
+{
+	return prover_confirm(prover, question) ||
+	       prover_doubt(
+		       prover,
+		       "the candidate may allow more of %s %s, in a way that no one access shows",
+		       question->method ?: question_kind_name(question->kind), question->subject);
+}
+
+static enum level level_of(const struct image *image, const char *path, bool attached)
+{
+	const struct image_file *rule = evaluate_file_rule(image, path);
+
+	/* A private home gives nothing of the host's, and is no access that a boundary is about. */
+	while (rule && rule->flags & FILE_RUN_ONLY &&
+	       (attached || rule->path == image->settings->home))
+		rule = rule->parent == IMAGE_NONE ? NULL : &image->files[rule->parent];
+	if (!rule || rule->access != FILE_READ)
+		return rule && rule->access == FILE_WRITE ? LEVEL_WRITE : LEVEL_NONE;
+	return rule->flags & FILE_OWN_CGROUP	   ? LEVEL_OWN_CGROUP
+	       : rule->flags & FILE_WORLD_READABLE ? LEVEL_WORLD_READABLE
+						   : LEVEL_READ;
+}
+
+static bool confirm_file(struct prover *prover, const char *path)
+{
+	return prover_confirm(prover,
+			      &(struct question){ .kind = QUESTION_READ, .subject = path }) ||
+	       prover_confirm(prover,
+			      &(struct question){ .kind = QUESTION_WRITE, .subject = path });
+}
+
+/* Where the difference hangs on a file's mode or presence, a real file has to show it. */
+static bool find_witness_in(struct prover *prover, const char *directory)
+{
+	AUTO(close) int fd = view_open_directory(&prover->view, directory);
+	AUTO(closedir) DIR *listing = fd < 0 ? NULL : directory_open(fd, ".");
+	const struct dirent *entry;
+
+	for (int i = 0; listing && i < WITNESS_ENTRIES_MAX && (entry = directory_next(listing));
+	     i++)
+		if (entry->d_type != DT_LNK &&
+		    confirm_file(prover,
+				 arena_format(prover->arena, "%s/%s", directory, entry->d_name)))
+			return true;
+	return prover_doubt(
+		prover,
+		"the candidate grants the host's %s, and the boundary only the baseline's share of it",
+		directory);
+}
+
+/* Verdicts change only where a rule of either image begins. */
+static bool prove_files(struct prover *prover)
+{
+	const struct image *candidate = prover->images[CANDIDATE],
+			   *boundary = prover->images[BOUNDARY];
+
+	SIDE_FOREACH(side)
+	{
+		for (uint32_t i = 0; i < prover->images[side]->file_count; i++) {
+			const char *path = image_text(prover->images[side],
+						      prover->images[side]->files[i].path);
+
+			if (level_of(candidate, path, false) <= level_of(boundary, path, false) &&
+			    level_of(candidate, path, true) <= level_of(boundary, path, true))
+				continue;
+			if (confirm_file(prover, path) || find_witness_in(prover, path) ||
+			    !prover->steps)
+				return true;
+		}
+	}
+	return false;
+}
+
+static uint32_t accept_deepest(void *context UNUSED, const uint32_t *ids, uint32_t count)
+{
+	return ids[count - 1] + 1;
+}
+
+/* An automaton that tells which file rule decides a path. */
+static int compile_regions(const struct image *image, struct cell_table *table, uint32_t *ret_start)
+{
+	const struct glob_acceptor acceptor = { .accept = accept_deepest };
+	AUTO(glob_compiler_free) struct glob_compiler *compiler = glob_compiler_new();
+	AUTO(free) glob_vector globs = { 0 };
+
+	for (uint32_t id = 0; id < image->file_count; id++) {
+		const char *path = image_text(image, image->files[id].path);
+
+		vector_push(&globs, (struct glob){ .prefix = streq(path, "/") ? "" : path,
+						   .pattern = "/**",
+						   .dialect = GLOB_SELECTOR,
+						   .id = id });
+	}
+	return compiler ? glob_compile(compiler, globs.items, globs.count, &acceptor, table,
+				       ret_start)
+			: -ENOMEM;
+}
+
+static bool prove_exec(struct prover *prover)
+{
+	const struct image *candidate = prover->images[CANDIDATE],
+			   *boundary = prover->images[BOUNDARY];
+	AUTO(free) struct cell_table regions = { 0 };
+	AUTO(free) track_vector tracks = { 0 };
+	AUTO(free) text_vector paths = { 0 };
+	uint32_t starts[SIDES];
+
+	/* Then all that is readable runs, and reading is compared already. */
+	if (!boundary->exec_count && !boundary->settings->exec_allowlist)
+		return false;
+	SIDE_FOREACH(side)
+	if (compile_regions(prover->images[side], &regions, &starts[side]))
+		return prover_doubt(prover, "there are too many file rules to compare programs");
+	SIDE_FOREACH(side)
+	{
+		vector_push(&tracks, (struct track){ regions.cells.items, starts[side] });
+		vector_push(&tracks,
+			    (struct track){ prover->images[side]->exec_cells, AUTOMATON_START });
+	}
+	if (!explore(&tracks, GRAMMAR_FILE, &prover->steps, prover->arena, &paths))
+		return true;
+	/* Longest first, so that the example is a file in a granted directory and not the
+	 * directory. */
+	for (uint32_t i = paths.count; i--;) {
+		const char *path = paths.items[i], *real;
+
+		if (evaluate_exec(candidate, path).verdict == POLICY_DENY ||
+		    evaluate_exec(boundary, path).verdict != POLICY_DENY)
+			continue;
+		/* Exec rules see real paths only, so a pattern on a link stands for its target. */
+		real = view_resolve(&prover->view, path).path;
+		if (!streq(real, path) && evaluate_exec(boundary, real).verdict != POLICY_DENY &&
+		    evaluate_exec(candidate, real).verdict != POLICY_DENY)
+			continue;
+		if (prover_offer(prover,
+				 &(struct question){ .kind = QUESTION_EXEC, .subject = path }))
+			return true;
+	}
+	return false;
+}
+
+static bool prove_socket(struct prover *prover, const char *path)
+{
+	return evaluate_unix_socket(prover->images[CANDIDATE], path).verdict != POLICY_DENY &&
+	       evaluate_unix_socket(prover->images[BOUNDARY], path).verdict == POLICY_DENY &&
+	       prover_offer(prover, &(struct question){ .kind = QUESTION_SOCKET, .subject = path });
+}
+
+static bool prove_sockets(struct prover *prover)
+{
+	const struct image *candidate = prover->images[CANDIDATE];
+
+	SIDE_FOREACH(side)
+	{
+		const struct image *image = prover->images[side];
+
+		for (uint32_t i = 0; i < image->socket_count; i++)
+			if (prove_socket(prover, image_text(image, image->sockets[i].path)))
+				return true;
+		for (uint32_t i = 0; candidate->socket_count && i < image->file_count; i++)
+			if (prove_socket(prover, image_text(image, image->files[i].path)))
+				return true;
+	}
+	SPAN_FOREACH(port, candidate->words, candidate->settings->listen_ports)
+		if (evaluate_listen(prover->images[BOUNDARY], (uint16_t)*port).verdict ==
+		    POLICY_DENY)
+			return prover_offer(
+				prover, &(struct question){ .kind = QUESTION_LISTEN,
+							    .subject = arena_format(prover->arena,
+										    "%u", *port) });
+	return false;
+}
+
+static bool prove_limit(struct prover *prover, const char *name, uint64_t asked, uint64_t most)
+{
+	if (!most || (asked && asked <= most))
+		return false;
+	prover->proof->result = PROOF_EXCEEDS;
+	prover->proof->reason = arena_format(
+		prover->arena, "the boundary limits %s to %" PRIu64 ", and the candidate %s", name,
+		most, asked ? arena_format(prover->arena, "to %" PRIu64, asked) : "not at all");
+	return true;
+}
+
+static bool prove_settings(struct prover *prover)
+{
+	const struct image *candidate = prover->images[CANDIDATE],
+			   *boundary = prover->images[BOUNDARY];
+	const struct image_settings *asked = candidate->settings, *most = boundary->settings;
+
+	if (!streq(image_text(candidate, asked->run_as_user),
+		   image_text(boundary, most->run_as_user)) ||
+	    !streq(image_text(candidate, asked->run_as_group),
+		   image_text(boundary, most->run_as_group)))
+		prover_doubt(prover,
+			     "the two run as different accounts, whose rights no policy tells");
+	return prove_limit(prover, "pids", asked->pids_max, most->pids_max) ||
+	       prove_limit(prover, "bytes of memory", asked->memory_bytes, most->memory_bytes) ||
+	       prove_limit(prover, "millicores", asked->cpu_millicores, most->cpu_millicores);
+}
+
+enum proof_result policy_prove(const struct image *candidate, const struct image *boundary,
+			       const struct policy_context *context, struct proof *proof)
+{
+	AUTO(diagnostics_clear) struct diagnostics diagnostics = { 0 };
+	struct prover prover = {
+		.images = { candidate, boundary },
+		.proof = proof,
+		.arena = &proof->arena,
+		.steps = proof->steps_max ?: PROOF_STEPS_DEFAULT,
+	};
+
+	proof->result = PROOF_WITHIN;
+	if (view_open(&prover.view, context, prover.arena, &diagnostics))
+		prover_doubt(&prover, "a mount cannot be resolved");
+	else if (!prove_files(&prover) && !prove_exec(&prover) && !prove_sockets(&prover) &&
+		 !prove_network(&prover))
+		prove_settings(&prover);
+	if (!prover.steps)
+		prover_doubt(&prover,
+			     "the policies are too intricate to compare within the budget");
+
+	view_close(&prover.view);
+	SIDE_FOREACH(side)
+	free(prover.endpoints[side].items);
+	free(prover.paths.items);
+	free(prover.methods.items);
+	return proof->result;
+}
+
+static void add_option(text_vector *words, const char *option, const char *value)
+{
+	if (!value)
+		return;
+	vector_push(words, option);
+	vector_push(words, value);
+}
+
+static void list_arguments(const struct question *question, struct arena *arena, text_vector *words)
+{
+	if (question->kind == QUESTION_NONE)
+		return;
+	for (size_t i = 0; i < question->binary_count; i++)
+		add_option(words, "--binary", question->binaries[i]);
+	vector_push(words, arena_format(arena, "--%s", question_kind_name(question->kind)));
+	if (question->kind == QUESTION_REQUEST)
+		vector_push(words, question->method);
+	vector_push(words, question->subject);
+	add_option(words, "--body", question->body);
+	add_option(words, "--mcp-version", question->mcp_version);
+	add_option(words, "--resolves-to", question->resolves_to);
+}
+
+json_t *proof_arguments(const struct proof *proof)
+{
+	AUTO(arena_clear) struct arena arena = { 0 };
+	AUTO(free) text_vector words = { 0 };
+	json_t *array;
+
+	list_arguments(&proof->counterexample, &arena, &words);
+	array = words.count ? json_array() : NULL;
+	VECTOR_FOREACH(word, &words)
+		json_array_append_new(array, json_string(*word) ?: text_to_json(*word));
+	return array;
+}
+
+const char *proof_command_line(struct proof *proof)
+{
+	AUTO(free) text_vector words = { 0 };
+	AUTO(free) VECTOR(char) line = { 0 };
+
+	list_arguments(&proof->counterexample, &proof->arena, &words);
+	VECTOR_FOREACH(word, &words) {
+		bool quoted = !**word || (*word)[strspn(*word, SHELL_SAFE)];
+
+		if (quoted)
+			vector_push(&line, '\'');
+		for (const char *at = *word; *at; at++)
+			for (const char *out = *at == '\'' ? "'\\''" : (char[]){ *at, 0 }; *out;
+			     out++)
+				vector_push(&line, *out);
+		if (quoted)
+			vector_push(&line, '\'');
+		vector_push(&line, ' ');
+	}
+	return line.count ? arena_text(&proof->arena, line.items, line.count - 1) : "";
+}
+
+void proof_clear(struct proof *proof)
+{
+	arena_clear(&proof->arena);
+	*proof = (struct proof){ 0 };
+}
