@@ -19,6 +19,8 @@
 #define OSBPF_CHAIN_SIZE 3328
 #define OSBPF_COMPONENT_SIZE 256
 #define OSBPF_EVENT_TARGET_MAX 4096
+#define OSBPF_FLOW_RULES_MAX 32
+#define OSBPF_READ_PATH_SIZE 768
 
 /* IPv4 is held as a mapped address, ::ffff:a.b.c.d. */
 struct osbpf_address {
@@ -162,12 +164,25 @@ struct osbpf_flow {
 	struct osbpf_chain chain;
 };
 
+struct osbpf_read_key {
+	__u32 sandbox;
+	__u32 rule;
+};
+
+/* The read that set a mark. */
+struct osbpf_read {
+	__u64 time; /* CLOCK_BOOTTIME, in nanoseconds */
+	__u32 pid;
+	char path[OSBPF_READ_PATH_SIZE]; /* cut to fit */
+};
+
 enum osbpf_event_kind {
 	OSBPF_EVENT_NETWORK, /* target: the host name, if known; `peer` is set */
 	OSBPF_EVENT_FILE,    /* target: a path */
 	OSBPF_EVENT_EXEC,    /* target: a path */
 	OSBPF_EVENT_PROCESS, /* ptrace, signal, mount and the like */
 	OSBPF_EVENT_UNIX,    /* target: a socket's path or abstract name */
+	OSBPF_EVENT_MARK,    /* target: the path that was read; `detail` has the new marks */
 };
 
 enum osbpf_verdict {
@@ -184,7 +199,7 @@ enum osbpf_reason {
 	OSBPF_REASON_LIMIT,	  /* a bound ran out or a map is full */
 	OSBPF_REASON_NO_PROXY,	  /* no listener in this network namespace */
 	OSBPF_REASON_QUARANTINE,
-	OSBPF_REASON_MARK, /* a flow rule has closed it */
+	OSBPF_REASON_MARK, /* a flow rule has closed it; the event's `marks` say which */
 };
 
 /* A record in osbpf_events: this, then the target, the rule's name and the chain's text. */
@@ -205,6 +220,7 @@ struct osbpf_event {
 	/* The operation's own number: a signal, a socket's protocol, a rule's index. */
 	__u32 detail;
 	__u32 other_pid;
+	__u32 marks;
 	struct osbpf_endpoint peer;
 	char operation[16]; /* "connect", "open", ...; not ended by a NUL when full */
 };

@@ -159,6 +159,7 @@ static int bind_cgroup(struct kernel *kernel, int cgroup_fd, const struct osbpf_
 		detach_programs(kernel, cgroup_fd);
 		return err;
 	}
+	lsm_note_binding(kernel->lsm, binding);
 	return 0;
 }
 
@@ -226,6 +227,7 @@ void kernel_unbind(struct kernel *kernel, uint64_t cgroup, const char *path)
 	struct osbpf_binding binding;
 
 	if (binding_read(kernel, cgroup, &binding) == 0) {
+		lsm_forget_binding(kernel->lsm, cgroup);
 		bpf_map_delete_elem(kernel_map(kernel, MAP_CGROUPS), &cgroup);
 		hints_change(kernel, &binding, -1);
 		if (has_old_files(&binding))
@@ -254,8 +256,10 @@ static bool count_or_drop(const void *key, void *context)
 
 	if (binding_read(stock->kernel, cgroup, &binding) ||
 	    cgroup_path_of(cgroup, path) == -ESTALE) {
+		lsm_forget_binding(stock->kernel->lsm, cgroup);
 		return true;
 	}
+	lsm_note_binding(stock->kernel->lsm, &binding);
 	stock->kernel->bindings_with_old_files += has_old_files(&binding);
 	stock->kernel->bindings_at_level[binding.level]++;
 	stock->levels |= UINT64_C(1) << binding.level;

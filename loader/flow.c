@@ -6,6 +6,7 @@
 #include <netinet/ip.h>
 #include <netinet/ip6.h>
 #include <netinet/tcp.h>
+#include <sys/mman.h>
 
 #define SAVED_SYN_MAX 256
 
@@ -64,4 +65,12 @@ int flow_find_query(const struct flow_maps *maps, uint64_t netns, uint16_t clien
 		process.chain = (struct osbpf_chain){ 0 };
 	ret_flow->chain = process.chain;
 	return 0;
+}
+
+const struct osbpf_sandbox *flow_map_sandboxes(int fd)
+{
+	void *rows = mmap(NULL, OSBPF_SANDBOXES_MAX * sizeof(struct osbpf_sandbox), PROT_READ,
+			  MAP_SHARED, fd, 0);
+
+	return rows == MAP_FAILED ? NULL : rows;
 }

@@ -327,3 +327,8 @@ int kernel_open_flow_maps(const struct kernel *kernel, struct flow_maps *ret_map
 	*ret_maps = (struct flow_maps){ MOVE_FD(flows), MOVE_FD(queries), MOVE_FD(processes) };
 	return 0;
 }
+
+int kernel_open_sandboxes(const struct kernel *kernel)
+{
+	return pins_open_map(kernel->pins, MAP_SANDBOXES, BPF_F_RDONLY);
+}

@@ -113,3 +113,6 @@ int kernel_scripts_fd(const struct kernel *kernel);
 /* Opens the maps for loader/flow.h. The caller owns the descriptors. */
 struct flow_maps;
 int kernel_open_flow_maps(const struct kernel *kernel, struct flow_maps *ret_maps);
+
+/* A new read-only descriptor, for flow_map_sandboxes(). */
+int kernel_open_sandboxes(const struct kernel *kernel);

@@ -305,12 +305,11 @@ def test_the_systemd_drop_in_confines_a_service_on_every_start(sandbox, osbpf, c
     """Runs the example units under a user manager of the test's own."""
     secret, log = place("/data/secret", "x"), place("/data/out/log")
     units = Path("/run/units")
-    for name in ("osbpf.service", "osbpf-attach@.service"):
-        place(units / name, EXAMPLES / "systemd" / name)
+    place(units / "osbpf-attach@.service", EXAMPLES / "systemd/osbpf-attach@.service")
+    place(units / "osbpf.service", "[Service]\nType=oneshot\nExecStart=osbpf start\n")
     place(units / "job.service.d/confine.conf", EXAMPLES / "systemd/confine.conf")
     place(units / "default.target", "[Unit]\n")
     place(units / "service.d/bare.conf", "[Unit]\nDefaultDependencies=no\n")
-    place(units / "osbpf.service.d/shared.conf", "[Service]\nExecStop=\n")
     for name in ("job", "control"):
         place(units / f"{name}.service", "[Service]\nType=oneshot\n"
               f"ExecStart=sh -c '{PROBE} read {secret} >>{log}'\n")
@@ -320,7 +319,8 @@ def test_the_systemd_drop_in_confines_a_service_on_every_start(sandbox, osbpf, c
     runtime = place.directory("/run/manager", ROOT)
     options = dict(user=ROOT, env={**osbpf.env, "XDG_RUNTIME_DIR": runtime,
                                    "SYSTEMD_UNIT_PATH": units, "SYSTEMD_GENERATOR_PATH": "/none",
-                                   "SYSTEMD_ENVIRONMENT_GENERATOR_PATH": "/none"})
+                                   "SYSTEMD_ENVIRONMENT_GENERATOR_PATH": "/none",
+                                   "SYSTEMD_IGNORE_CHROOT": 1})
     outside.popen("/lib/systemd/systemd", "--user", cgroup=cgroup, **options)
     wait_until((runtime / "systemd/private").exists, "the manager")
 
@@ -331,7 +331,7 @@ def test_the_systemd_drop_in_confines_a_service_on_every_start(sandbox, osbpf, c
     box = sandbox(read_write=[log.parent], name="agent", user=ROOT)
     for name in ("control", "job", "job"):
         start(name).check()
-    box.verb("detach", "--cgroup", box.status()["members"][0]["path"]).check()
+    box.verb("detach", "--cgroup", box.status()["members"][0]["cgroup"]).check()
     start("job").check()
     assert [int(line.split()[0]) for line in log.read_text().splitlines()] == [
         0, *[errno.EACCES] * 3]
@@ -350,7 +350,7 @@ def test_quarantine_cuts_and_freezes_until_it_is_released(sandbox, server):
     inside = box.prober()
     fd = inside("connect", *server).value
     listener = inside("tcp_listen", "127.0.0.1", 8412).value
-    [member] = (each["path"] for each in box.status()["members"])
+    [member] = (each["cgroup"] for each in box.status()["members"])
 
     box.verb("quarantine", user=ROOT).check()
     assert is_frozen(member)

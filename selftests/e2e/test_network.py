@@ -285,18 +285,18 @@ def test_a_direct_name_leads_only_to_addresses_that_it_may_reach(sandbox, intern
     assert echoes(inside, inside("connect", "db.example", 5432).value)
 
 
-def test_a_source_route_cannot_divert_a_direct_connection(sandbox, internet):
+def test_a_source_route_cannot_divert_a_direct_connection(sandbox, internet, cgroup):
     server = internet.tcp("cache.example", 6379)
-    inside, control = sandbox(endpoints=[endpoint(server.address, 6379)]).prober(), outside.prober()
+    inside, control = outside.prober(user=ROOT, cgroup=cgroup), outside.prober(user=ROOT)
+    box = sandbox(endpoints=[endpoint(server.address, 6379)])
+    box.verb("attach", "--cgroup", cgroup, "--network-only", user=ROOT).check()
     diverted = internet.address("elsewhere.example")
 
     def packets_diverted(prober):
         with internet.namespace():
             tap = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, socket.htons(0x0800))
         with tap:
-            fd = prober("connect", server.address, 6379).value
-            if prober("fd_route_through", fd, diverted).errno == 0:
-                prober("fd_write", fd, "secret")
+            assert prober("connect_through", server.address, 6379, diverted).errno == 0
             outside.probe("udp_send", GATEWAY, 9)  # Marks the end.
             packets = iter(lambda: tap.recv(2048), None)
             for count, packet in enumerate(packets):
@@ -306,5 +306,4 @@ def test_a_source_route_cannot_divert_a_direct_connection(sandbox, internet):
                     return False
 
     assert not packets_diverted(inside)
-    if not packets_diverted(control):
-        pytest.skip("this kernel sends no source-routed packet for an ordinary user")
+    assert packets_diverted(control)

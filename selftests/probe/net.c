@@ -146,17 +146,21 @@ PROBE(ask_server, 3)
 	return same_address(&server, &source);
 }
 
-/* fd_route_through FD ADDRESS: sets a loose source route. */
-PROBE(fd_route_through, 2)
+/* connect_through HOST PORT HOP: starts a connection with a loose source route. */
+PROBE(connect_through, 3)
 {
 	struct {
 		unsigned char padding, kind, length, pointer;
 		struct in_addr hop;
 	} option = { IPOPT_NOP, IPOPT_LSRR, sizeof(option) - 1, IPOPT_MINOFF, { 0 } };
-	struct address hop;
+	struct address address, hop;
+	AUTO(close) int fd = socket_for(args, SOCK_STREAM | SOCK_NONBLOCK, &address);
 
-	if (probe_address(args[1], NULL, &hop.storage) < 0)
+	if (fd < 0 || probe_address(args[2], NULL, &hop.storage) < 0)
 		return -1;
 	option.hop = hop.v4.sin_addr;
-	return setsockopt(probe_number(args[0]), IPPROTO_IP, IP_OPTIONS, &option, sizeof(option));
+	if (setsockopt(fd, IPPROTO_IP, IP_OPTIONS, &option, sizeof(option)) ||
+	    (connect(fd, &address.any, address.length) && errno != EINPROGRESS))
+		return -1;
+	return MOVE_FD(fd);
 }
