@@ -149,7 +149,7 @@ def take_over(listener):
 def test_no_other_process_can_take_the_place_of_the_proxy(doomed, api):
     box = doomed.sandbox(endpoints=[endpoint(api, access="read-only")])
     probe = box.prober(args=["--env", "RES_OPTIONS=timeout:1 attempts:1"])
-    assert probe("connect", api.name, 443).errno == 0
+    assert probe("resolve", api.name).errno == 0
     synthetic = box.run("getent", "ahostsv4", api.name).check().split()[0]
     listeners = listeners_of(doomed.pid("controller"))
 
