@@ -36,6 +36,7 @@ import socket, sys
 for number in range(int(sys.argv[1])):
     with socket.socket() as client:
         client.connect_ex((sys.argv[2], 1000 + number % int(sys.argv[3])))
+print(flush=True)
 """
 
 
@@ -212,20 +213,13 @@ def test_a_flood_cannot_hide_another_sandbox(new_osbpf, site):
     with stopped(osbpf.pid("controller")):
         flooder.stdin.write("\n")
         flooder.stdin.flush()
-        wait_until(lambda: not any(b"connect_ex" in command(pid) for pid in os.listdir("/proc")
-                                   if pid.isdigit() and int(pid) != flooder.pid), "the flood")
+        flooder.stdout.readline()
         assert prober("connect", site.address, 2).errno == errno.EACCES
 
     assert [event["dst_endpoint"]["port"] for event in quiet.events("--denied")] == [1, 2]
     lost = counted(loud.events("--kind", "lost"))
     assert lost > 0 and lost + counted(loud.events("--denied")) == 90000
     assert f"{lost} events were lost" in loud.verb("logs", "--denied").stderr
-
-
-def command(pid):
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
-        return file.read()
-    return b""
 
 
 def test_queued_events_survive_the_controller(new_osbpf, site):
@@ -252,7 +246,7 @@ print(connection.getresponse().status, flush=True)""")
 
     osbpf.start()
     denials = box.verb("logs", "--denied").check()
-    assert (denials.count("/queued"), denials.count(f"{site.address}:81")) == (1, 1)
+    assert denials.count(f"{site.url}/queued") == denials.count(f"{site.address}:81") == 1
     assert "intact" in osbpf("logs", "--verify", user=ROOT).check()
 
 
