@@ -68,9 +68,9 @@ HOOK(mmap_file, osbpf_mmap)
 	struct caller caller;
 	address_t file;
 
-	if (!context[0] || !caller_find_fast(&caller))
-		return 0;
 	file = ARGUMENT(context, 0);
+	if (!file || !caller_find_fast(&caller))
+		return 0;
 	if (protection & PROT_EXEC && code_is_refused(&caller, file))
 		return -EACCES;
 	return old_file_is_refused(&caller, file,

@@ -51,12 +51,16 @@ static __always_inline bool is_kernel_interface(__u64 magic)
 	}
 }
 
-static __always_inline bool shares_host_ipc(void)
+/* `run` makes an IPC namespace. An attached one is its own only as part of a whole container. */
+static __always_inline bool shares_ipc(const struct caller *caller)
 {
-	address_t namespaces = READ(task_struct___lsm, current_task(), nsproxy);
+	const address_t spaces = READ(task_struct___lsm, current_task(), nsproxy);
+	const address_t ipc = READ(nsproxy___lsm, spaces, ipc_ns);
+	const address_t pids = READ(nsproxy___lsm, spaces, pid_ns_for_children);
 
-	return READ32(ipc_namespace___lsm, READ(nsproxy___lsm, namespaces, ipc_ns), ns.inum) ==
-	       PROC_IPC_INIT_INO;
+	return caller_is_attached(caller) &&
+	       (READ32(ipc_namespace___lsm, ipc, ns.inum) == PROC_IPC_INIT_INO ||
+		!caller_owns_task(caller, READ(pid_namespace___lsm, pids, child_reaper)));
 }
 
 /* The sandbox's own processes are its to change, and no other is even its to see. */
@@ -139,7 +143,7 @@ VERIFIED_ONCE finding_t refine(const struct caller *caller, address_t mount, add
 
 	if (!caller)
 		return 0;
-	if (magic == MQUEUE_MAGIC && !shares_host_ipc())
+	if (magic == MQUEUE_MAGIC && !shares_ipc(caller))
 		return finding;
 	if (magic == MQUEUE_MAGIC || magic == BPF_FS_MAGIC || S_ISBLK(inode_mode(inode)))
 		return withhold(finding, RIGHTS_READ_WRITE);

@@ -129,6 +129,10 @@ struct pid___lsm {
 	struct hlist_head___lsm tasks[1];
 };
 
+struct pid_namespace___lsm {
+	void *child_reaper;
+};
+
 struct task_struct___lsm {
 	unsigned int flags;
 	struct css_set___lsm *cgroups;
@@ -139,7 +143,7 @@ struct task_struct___lsm {
 };
 
 struct nsproxy___lsm {
-	void *ipc_ns;
+	void *ipc_ns, *pid_ns_for_children;
 };
 
 struct ipc_namespace___lsm {
@@ -238,7 +242,10 @@ exhausted:
 #define READ32(type, address, member) READ_AS(__u32, type, address, member)
 #define READ16(type, address, member) READ_AS(__u16, type, address, member)
 
-/* A hook's argument that points to an object. Numbers are read from the context directly. */
+/*
+ * A hook's argument that points to an object. Only numbers are read from the context directly: the
+ * verifier takes a pointer there for never NULL, and removes the test of one that is.
+ */
 #define ARGUMENT(context, index) PEEK(address_t, (context) + (index))
 
 /*

@@ -62,7 +62,7 @@ HOOK(ptrace_access_check, osbpf_ptrace)
 /* With credentials, the signal is a device's and the current task has no part in it. */
 HOOK(task_kill, osbpf_signal)
 {
-	return context[3] ? 0 : decide_reach(context, OP_SIGNAL, context[2]);
+	return ARGUMENT(context, 3) ? 0 : decide_reach(context, OP_SIGNAL, context[2]);
 }
 
 HOOK(task_setnice, osbpf_nice)
@@ -117,11 +117,17 @@ HOOK(key_permission, osbpf_key)
 	return file_system_is_acting() ? 0 : forbid_sandboxes(OP_KEYRING, 0);
 }
 
-/* `run` has an IPC namespace of its own; an attached process may share the host's. */
+static __always_inline int decide_ipc(void)
+{
+	struct caller caller;
+
+	return caller_find(&caller) && shares_ipc(&caller) ? forbid(&caller, OP_HOST_IPC, 0, 0) : 0;
+}
+
 #define IPC_HOOK(hook, name)                                                                       \
 	HOOK(hook, name)                                                                           \
 	{                                                                                          \
-		return shares_host_ipc() ? forbid_sandboxes(OP_HOST_IPC, 0) : 0;                   \
+		return decide_ipc();                                                               \
 	}
 
 IPC_HOOK(ipc_permission, osbpf_ipc)

@@ -5,17 +5,16 @@
 #include "common/file.h"
 #include "common/instance.h"
 #include "loader/lsm_support.h"
+#include "loader/spawn.h"
 
+#include <ctype.h>
 #include <ftw.h>
-#include <linux/landlock.h>
 #include <stdarg.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/utsname.h>
 
 #define KERNEL_MIN "6.1"
 #define KERNEL_BTF "/sys/kernel/btf/vmlinux"
-#define LANDLOCK_ABI_NEEDED 2
 #define TRIAL_DIR_TEMPLATE "/run/osbpf-doctor-XXXXXX"
 #define CONTROLLER_LIST_MAX 4096
 #define WALK_DESCRIPTORS 8
@@ -67,9 +66,34 @@ static void check_kernel(json_t *checks)
 		note(checks, "kernel", HEALTH_OK, "Linux %s, with BTF", host.release);
 }
 
+/* `run` sets a limit through whichever version of cgroups has its controller. */
+static bool has_controller(const char *listing, const char *name)
+{
+	char row[NAME_MAX];
+	const char *end;
+
+	snprintf(row, sizeof(row), "\n%s\t", name);
+	end = listing ? strstr(listing, row) : NULL;
+	end = end ? strchr(end + 1, '\n') : NULL;
+	return end && end[-1] == '1';
+}
+
+static bool has_word(const char *words, const char *word)
+{
+	const size_t length = strlen(word);
+
+	for (const char *at = words; at && (at = strstr(at, word)); at += length) {
+		if ((at == words || at[-1] == ' ') && isspace(at[length]))
+			return true;
+	}
+	return false;
+}
+
 static void check_cgroups(json_t *checks)
 {
-	AUTO(free) char *controllers = NULL;
+	static const char *const limited[] = { "cpu", "memory", "pids" };
+	AUTO(free) char *unified = NULL;
+	AUTO(free) char *legacy = NULL;
 	char path[PATH_MAX];
 
 	if (!cgroup_mount()) {
@@ -80,14 +104,18 @@ static void check_cgroups(json_t *checks)
 	note(checks, "cgroups", HEALTH_OK, "cgroup v2 is at %s", cgroup_mount());
 
 	snprintf(path, sizeof(path), "%s/cgroup.controllers", cgroup_mount());
-	if (file_read(AT_FDCWD, path, CONTROLLER_LIST_MAX, &controllers, NULL) == 0 &&
-	    strstr(controllers, "cpu ") && strstr(controllers, "memory") &&
-	    strstr(controllers, "pids"))
-		note(checks, "resources", HEALTH_OK, "cgroup v2 has cpu, memory and pids");
-	else
+	file_read(AT_FDCWD, path, CONTROLLER_LIST_MAX, &unified, NULL);
+	file_read(AT_FDCWD, "/proc/cgroups", CONTROLLER_LIST_MAX, &legacy, NULL);
+	for (size_t i = 0; i < ARRAY_SIZE(limited); i++) {
+		if (has_controller(legacy, limited[i]) || has_word(unified, limited[i]))
+			continue;
 		advise(note(checks, "resources", HEALTH_LIMITED,
-			    "cgroup v2 lacks cpu, memory or pids; a policy that limits it is refused"),
-		       "Boot with systemd.unified_cgroup_hierarchy=1 cgroup_no_v1=all.");
+			    "there is no %s controller; a policy that limits it is refused",
+			    limited[i]),
+		       "Remove cgroup_disable= from the boot parameters, or use another kernel.");
+		return;
+	}
+	note(checks, "resources", HEALTH_OK, "cpu, memory and pids can be limited");
 }
 
 static int remove_entry(const char *path, const struct stat *status UNUSED, int kind UNUSED,
@@ -169,10 +197,11 @@ static bool check_bpf_lsm(json_t *checks, const json_t *controller)
 
 static void check_landlock(json_t *checks, bool has_bpf_lsm)
 {
-	long abi = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+	struct failure unheard;
+	const int abi = spawn_landlock_abi(&unheard);
 
-	if (abi >= LANDLOCK_ABI_NEEDED)
-		note(checks, "landlock", HEALTH_OK, "ABI %ld", abi);
+	if (abi > 0)
+		note(checks, "landlock", HEALTH_OK, "ABI %d", abi);
 	else
 		advise(note(checks, "landlock", has_bpf_lsm ? HEALTH_LIMITED : HEALTH_FAILED,
 			    "absent, off or too old"),

@@ -48,7 +48,7 @@ def test_the_hosts_sockets_need_a_rule(confine, backend, workdir, serve):
     assert_allowed(errnos(outside, refused))
 
     inside = confine(read_write=[workdir], unix_sockets=[str(workdir / "listed"), "@listed"])
-    check(inside, backend, refused=refused, allowed=[
+    check(inside, backend, refused=refused, also=[errno.EPIPE], allowed=[
         ("unix_connect", workdir / "listed"), ("unix_connect", "@listed"), ("unix_pair",),
         *((operation, name) for name in (workdir / "own", "@own")
           for operation in ("unix_listen", "unix_connect"))])

@@ -3,6 +3,7 @@
 
 import errno
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -15,10 +16,11 @@ from harness.process import ALICE, ROOT
 
 # flake8: noqa: F811
 
-ON_A_FILE = ("write", "append", "truncate", "truncate_reading", "fallocate", "map_write", "chown",
+ON_A_FILE = ("write", "append", "map_write", "truncate", "truncate_reading", "fallocate", "chown",
              "fchmod", "utimes", "set_times", "setxattr", "removexattr", "set_acl", "set_flags")
 ON_A_NEW_NAME = ("create", "mkdir", "mkfifo", "unix_listen")
 VICTIMS = ("file", "unlinked", "moved", "replaced", "exchanged")
+PACKETS = socket.SOCK_SEQPACKET.value
 DEEP_NAME, DEEP_LEVELS = "d" * 60, 100  # Well past PATH_MAX.
 
 
@@ -248,9 +250,9 @@ def test_no_policy_reaches_the_instance(confine, backend, osbpf):
     check(inside, backend, also=[errno.ENOENT], allowed=[("list", "/var/lib")],
           refused=[*(("read", path) for path in private), *(("unlink", path) for path in kept),
                    ("list", state_dir), ("create", state_dir / "new"),
-                   ("unix_connect", state_dir / "control.sock"),
+                   ("unix_connect", state_dir / "control.sock", PACKETS),
                    ("rename", state_dir, "/var/lib/moved"), ("rename", "/var/lib", "/var/moved")])
-    assert outside.probe("unix_connect", state_dir / "control.sock").errno == 0
+    assert outside.probe("unix_connect", state_dir / "control.sock", PACKETS).errno == 0
 
 
 @ways(BPF_LSM)
@@ -260,7 +262,7 @@ def test_a_denial_is_logged_with_its_path(confine, workdir):
 
     assert inside.probe("unlink", target).errno == errno.EACCES
     assert inside.box.denial("delete", target.name, "probe")
-    assert inside.box.status()["sandboxes"][0]["counters"]["files_denied"] == 1
+    assert inside.box.status()["counters"]["files_denied"] == 1
 
 
 @ways(BPF_LSM)

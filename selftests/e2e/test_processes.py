@@ -26,7 +26,8 @@ CLONE_NEWUSER = 0x10000000
 def reaching(pid):
     return [("kill", pid, signal.SIGCONT.value), ("pidfd_signal", pid), ("ptrace", pid),
             ("read_memory", pid), ("pidfd_getfd", pid), ("renice", pid), ("prlimit", pid),
-            *(("read", f"/proc/{pid}/{entry}") for entry in ("environ", "cmdline", "root/etc/passwd")),
+            *(("read", f"/proc/{pid}/{entry}")
+              for entry in ("environ", "cmdline", "root/etc/passwd")),
             ("open", f"/proc/{pid}/mem", os.O_RDWR), ("list", f"/proc/{pid}/fd")]
 
 
@@ -35,7 +36,9 @@ def test_no_process_outside_is_within_reach(confine, backend, attached):
     inside = confine()
     victim = outside.prober(user=inside.user).process.pid
     refused = [*reaching(victim), ("aim_sigio", victim)]
-    assert_allowed(errnos(outside, refused, user=ROOT))
+    # Yama may keep a user from tracing; a root without CAP_SYS_RESOURCE cannot set limits.
+    as_user, as_root = (errnos(outside, refused, user=user) for user in (inside.user, ROOT))
+    assert_allowed({each: min(as_user[each], as_root[each]) for each in as_user})
 
     # Under `run` the victim has no number at all.
     check(inside, backend, refused=refused, also=[] if attached else [errno.ESRCH, errno.ENOENT])
@@ -130,4 +133,4 @@ def test_audit_mode_logs_and_refuses_nothing(sandbox, cgroup, place):
     assert_allowed(errnos(InCgroup(cgroup), [("read", secret), ("kill", victim, 0),
                                              ("unshare", CLONE_NEWNS), ("unlink", secret)]))
     assert wait_until(lambda: "delete" in (log := box.verb("logs").check()) and str(secret) in log)
-    assert box.status()["sandboxes"][0]["counters"]["files_denied"] == 0
+    assert box.status()["counters"]["files_denied"] == 0

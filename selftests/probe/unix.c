@@ -26,9 +26,10 @@ PROBE(unix_listen, 1)
 	return MOVE_FD(fd);
 }
 
+/* unix_connect ADDRESS [TYPE] */
 PROBE(unix_connect, 1)
 {
-	AUTO(close) int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+	AUTO(close) int fd = socket(AF_UNIX, args[1] ? probe_number(args[1]) : SOCK_STREAM, 0);
 	struct sockaddr_un address;
 	socklen_t length = unix_address(args[0], &address);
 
