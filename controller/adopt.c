@@ -29,9 +29,6 @@ static int compile_again(struct sandbox *sandbox, struct failure *failure)
 		err = draft_compile(&draft, sandbox->owner,
 				    (struct viewpoint){ &owner, MAX(root_fd, -1) }, &diagnostics,
 				    failure);
-	for (size_t i = 0; i < diagnostics.count; i++)
-		if (diagnostics.items[i].severity == SEVERITY_ERROR)
-			return fail(failure, EINVAL, "%s", diagnostics.items[i].text);
 	return err ?: sandbox_swap(sandbox, &draft, failure);
 }
 

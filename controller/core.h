@@ -18,6 +18,18 @@ struct draft {
 void draft_clear(struct draft *draft);
 #define draft_clear_at_scope_end draft_clear
 
+/* The text of the result is the caller's to free. */
+int sandbox_source_decode(const json_t *stored, struct policy_source *ret_source);
+
+/* Takes a file that the command passed as {"name", "fd"}. */
+int sandbox_source_receive(struct request *request, const json_t *given, json_t **ret_source);
+
+/* What every policy of this instance is compiled under. */
+struct policy_context sandbox_base_context(void);
+
+/* Records the first error as the failure. */
+int fail_as_diagnosed(struct failure *failure, int error, const struct diagnostics *diagnostics);
+
 /* Sets `uses_lsm` from the "backend" setting and what the kernel can do. */
 int draft_choose_backend(struct draft *draft, struct failure *failure);
 

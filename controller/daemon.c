@@ -20,6 +20,8 @@
 
 struct controller controller;
 
+/* Held until the process ends. Once the controller serves, it also holds its pid. */
+static int lock_fd = -1;
 static int ready_pipe = -1;
 static int starter_stderr = -1;
 static bool logs_to_file;
@@ -115,7 +117,6 @@ static int open_state_dir(struct failure *failure)
 
 int daemon_claim_instance(struct failure *failure)
 {
-	int lock_fd;
 	int err;
 
 	if (getuid() || geteuid())
@@ -128,7 +129,6 @@ int daemon_claim_instance(struct failure *failure)
 	if (chdir("/") || prctl(PR_SET_DUMPABLE, 0))
 		return fail(failure, errno, "cannot set up the process: %m");
 
-	/* Held until the process ends. */
 	lock_fd = openat(controller.state_fd, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 	if (lock_fd < 0 || flock(lock_fd, LOCK_EX | LOCK_NB))
 		return fail(failure, errno, "cannot lock %s/" LOCK_FILE ": %m",
@@ -172,6 +172,8 @@ void daemon_announce_ready(void)
 {
 	AUTO(close) int ready_fd = MOVE_FD(ready_pipe);
 
+	if (ftruncate(lock_fd, 0) || dprintf(lock_fd, "%d\n", getpid()) < 0)
+		controller_warn("cannot write " LOCK_FILE ": %m");
 	close_at_scope_end(&starter_stderr);
 	if (ready_fd >= 0)
 		fd_write_all(ready_fd, "", 1);

@@ -2,13 +2,11 @@
 /* What a caller may ask of a sandbox's policy: the first load, and each change after it. */
 #include "controller/core.h"
 
-#include "common/file.h"
 #include "common/text.h"
 #include "controller/events.h"
+#include "controller/site.h"
 
 #include <pwd.h>
-
-#define SOURCE_SIZE_MAX (16U << 20)
 
 /* The file's name less its ending, with '-' for what a sandbox's name cannot hold. */
 static void derive_name(const char *path, char ret_name[SANDBOX_NAME_MAX + 1])
@@ -36,18 +34,12 @@ static int add_given_sources(struct request *request, json_t *sources)
 	size_t i;
 
 	json_array_foreach(json_object_get(request->message.body, "sources"), i, given) {
-		int fd = message_fd(&request->message, json_object_get(given, "fd"));
-		const char *name = json_get_string(given, "name") ?: "policy";
-		AUTO(free) char *text = NULL;
-		size_t size;
-		int err = i < MESSAGE_FDS_MAX ? memfd_read(fd, SOURCE_SIZE_MAX, &text, &size)
+		json_t *source;
+		int err = i < MESSAGE_FDS_MAX ? sandbox_source_receive(request, given, &source)
 					      : -E2BIG;
 
-		if (!err &&
-		    json_array_append_new(sources, sandbox_source("file", name, text, size)))
-			err = -ENOMEM;
-		if (err)
-			return request_fail(request, err, "cannot read %s: %m", name);
+		if (err || json_array_append_new(sources, source))
+			return err ?: -ENOMEM;
 	}
 	return 0;
 }
@@ -109,6 +101,37 @@ static bool array_contains(const json_t *array, const json_t *wanted)
 	return false;
 }
 
+static bool setting_differs(const json_t *old_settings, const json_t *new_settings, const char *key)
+{
+	const json_t *old = json_object_get(old_settings, key);
+	const json_t *new = json_object_get(new_settings, key);
+
+	return old != new && !json_equal(old, new);
+}
+
+/* The boundary is compiled under the same mounts and aliases, so changing those would move it. */
+static int settle_boundary(struct request *request, const struct sandbox *sandbox, json_t *settings)
+{
+	const json_t *given =
+		json_object_get(json_object_get(request->message.body, "settings"), "boundary");
+	const json_t *old = json_object_get(sandbox ? sandbox->settings : NULL, "boundary");
+	json_t *boundary = NULL;
+	int err = given ? sandbox_source_receive(request, given, &boundary) : 0;
+
+	if (err || (given && json_object_set_new(settings, "boundary", boundary)))
+		return err ?: -ENOMEM;
+	if (old && (setting_differs(old, json_object_get(settings, "boundary"), "base64") ||
+		    setting_differs(sandbox->settings, settings, "mounts") ||
+		    setting_differs(sandbox->settings, settings, "binaries") ||
+		    setting_differs(sandbox->settings, settings, "gpu")))
+		return request_reject(
+			request,
+			"'%s' has a boundary, which fixes --boundary, --mount, --binary and --gpu "
+			"until it is unloaded",
+			sandbox->name);
+	return 0;
+}
+
 /* Only these keys are a caller's to give. What a reload leaves out stays as it was. */
 static int merge_settings(struct request *request, const struct sandbox *sandbox, json_t *settings)
 {
@@ -138,15 +161,6 @@ static int merge_settings(struct request *request, const struct sandbox *sandbox
 	return 0;
 }
 
-static bool setting_differs(const struct sandbox *sandbox, const struct draft *draft,
-			    const char *key)
-{
-	const json_t *old = json_object_get(sandbox->settings, key);
-	const json_t *new = json_object_get(draft->settings, key);
-
-	return old != new && !json_equal(old, new);
-}
-
 /* Running processes keep the mounts, identity and Landlock rules that they started with. */
 static int check_fixed_sections(struct request *request, const struct sandbox *sandbox,
 				const struct draft *draft)
@@ -157,8 +171,9 @@ static int check_fixed_sections(struct request *request, const struct sandbox *s
 
 	if (!sandbox_is_occupied(sandbox))
 		return 0;
-	if (draft->uses_lsm != sandbox->uses_lsm || setting_differs(sandbox, draft, "mounts") ||
-	    setting_differs(sandbox, draft, "gpu"))
+	if (draft->uses_lsm != sandbox->uses_lsm ||
+	    setting_differs(sandbox->settings, draft->settings, "mounts") ||
+	    setting_differs(sandbox->settings, draft->settings, "gpu"))
 		return request_reject(request,
 				      "--backend, --mount and --gpu cannot change while "
 				      "processes are inside '%s'",
@@ -185,7 +200,7 @@ static int compile_and_swap(struct request *request, struct sandbox *sandbox, st
 	return sandbox_check_changeable(request, sandbox)
 		       ?: draft_choose_backend(draft, &request->failure)
 		       ?: draft_compile_for(request, draft, sandbox->owner, root_fd)
-		       ?: check_fixed_sections(request, sandbox, draft)
+		       ?: site_admit_policy(request, sandbox, draft) ?: check_fixed_sections(request, sandbox, draft)
 		       ?: sandbox_swap(sandbox, draft, &request->failure);
 }
 
@@ -256,7 +271,10 @@ int sandbox_load(struct request *request, enum sandbox_lifetime lifetime,
 				      "a sandbox '%s' exists; leave out --policy to run in it, "
 				      "or choose another name",
 				      name);
-	err = sandbox && !given_name ? check_origin(request, sandbox) : 0;
+	if (transient)
+		err = site_admit_member(request, NULL);
+	else if (sandbox && !given_name)
+		err = check_origin(request, sandbox);
 	if (err)
 		return err;
 
@@ -267,7 +285,7 @@ int sandbox_load(struct request *request, enum sandbox_lifetime lifetime,
 	if (streq(name, derived))
 		json_object_set(draft.settings, "origin", json_object_get(body, "origin"));
 	err = merge_settings(request, sandbox, draft.settings)
-		      ?: add_given_sources(request, draft.sources);
+		      ?: settle_boundary(request, sandbox, draft.settings) ?: add_given_sources(request, draft.sources);
 	if (err)
 		return err;
 
@@ -276,7 +294,7 @@ int sandbox_load(struct request *request, enum sandbox_lifetime lifetime,
 	else
 		err = draft_choose_backend(&draft, &request->failure)
 			      ?: draft_compile_for(request, &draft, owner, -1)
-			      ?: sandbox_create(owner, name, transient, &draft, &request->failure, &sandbox);
+			      ?: site_admit_policy(request, NULL, &draft) ?: sandbox_create(owner, name, transient, &draft, &request->failure, &sandbox);
 	if (err)
 		return err;
 	note_load(request, sandbox);

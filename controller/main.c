@@ -8,6 +8,7 @@
 #include "controller/events.h"
 #include "controller/netns.h"
 #include "controller/proxy_link.h"
+#include "controller/site.h"
 #include "loader/kernel.h"
 
 #include <signal.h>
@@ -54,7 +55,7 @@ static int open_kernel(struct failure *failure)
 static int start(struct failure *failure)
 {
 	int err = open_event_loop(failure) ?: requests_start(failure) ?: open_kernel(failure)
-			  ?: events_start(failure)
+			  ?: events_start(failure) ?: site_start(failure)
 			  ?: proxy_link_start(&controller, failure, &controller.proxy)
 			  ?: sandboxes_adopt(failure) ?: netns_start(failure);
 

@@ -6,6 +6,7 @@
 #include "controller/events.h"
 #include "controller/provider.h"
 #include "controller/proxy_link.h"
+#include "controller/site.h"
 #include "controller/store.h"
 #include "loader/kernel.h"
 
@@ -129,7 +130,7 @@ int sandbox_check_joinable(struct request *request, const struct sandbox *sandbo
 		return request_fail(request, EBUSY,
 				    "'%s' is in quarantine; `osbpf quarantine --release` ends that",
 				    sandbox->name);
-	return 0;
+	return site_admit_member(request, sandbox);
 }
 
 int sandbox_check_changeable(struct request *request, const struct sandbox *sandbox)
@@ -219,6 +220,7 @@ int sandbox_swap(struct sandbox *sandbox, const struct draft *draft, struct fail
 
 	exchange(sandbox, &other);
 	sandbox->revision++;
+	sandbox->site_approval = 0;
 	/* Stored first: a controller that takes over after a crash never goes back a revision. */
 	err = store_save_sandbox(sandbox, failure) ?: sandbox_enforce(sandbox, failure);
 	if (!err)

@@ -55,6 +55,7 @@ struct sandbox {
 	 * proxy refuses everything, `image` is a stand-in, and nothing may join until a reload.
 	 */
 	char *fault;
+	uint32_t site_approval; /* private to site.c; 0 after each change of policy */
 	struct member *members;
 	UT_hash_handle by_id;
 };
@@ -71,7 +72,8 @@ struct sandbox *sandbox_next(const struct sandbox *sandbox);
  */
 int sandbox_find(struct request *request, struct sandbox **ret_sandbox);
 
-/* Refuses to let more processes into a sandbox that has a fault or is in quarantine. */
+/* Refuses to let more processes into a sandbox that has a fault, is in quarantine or is over the
+ * site's limits. */
 int sandbox_check_joinable(struct request *request, const struct sandbox *sandbox);
 
 /* Refuses a caller who may see the sandbox but not change what it enforces. */

@@ -5,12 +5,14 @@
 #include "common/file.h"
 #include "common/text.h"
 #include "common/trust.h"
+#include "controller/boundary.h"
 #include "controller/provider.h"
 #include "loader/kernel.h"
 
 #include <resolv.h>
 
 #define PATH_PAIRS_MAX 256
+#define SOURCE_SIZE_MAX (16U << 20)
 
 struct inputs {
 	struct policy_source sources[POLICY_SOURCES_MAX];
@@ -57,7 +59,22 @@ json_t *sandbox_source(const char *kind, const char *name, const char *text, siz
 	return json_pack("{s:s,s:s,s:s}", "kind", kind, "name", name, "base64", encoded);
 }
 
-static int decode_source(const json_t *stored, struct policy_source *ret_source)
+int sandbox_source_receive(struct request *request, const json_t *given, json_t **ret_source)
+{
+	int fd = message_fd(&request->message, json_object_get(given, "fd"));
+	const char *name = json_get_string(given, "name") ?: "policy";
+	AUTO(free) char *text = NULL;
+	json_t *source;
+	size_t size;
+	int err = memfd_read(fd, SOURCE_SIZE_MAX, &text, &size);
+
+	if (err || !(source = sandbox_source("file", name, text, size)))
+		return request_fail(request, err ?: ENOMEM, "cannot read %s: %m", name);
+	*ret_source = source;
+	return 0;
+}
+
+int sandbox_source_decode(const json_t *stored, struct policy_source *ret_source)
 {
 	const char *encoded = json_get_string(stored, "base64") ?: "?";
 	const char *kind = json_get_string(stored, "kind") ?: "";
@@ -94,7 +111,7 @@ static int gather_sources(const struct draft *draft, uid_t owner, struct inputs 
 			    POLICY_SOURCES_MAX);
 
 	json_array_foreach(draft->sources, i, item) {
-		err = decode_source(item, &inputs->sources[i]);
+		err = sandbox_source_decode(item, &inputs->sources[i]);
 		if (err)
 			return fail(failure, err, "cannot read a stored policy file: %m");
 		inputs->source_count = ++inputs->decoded_count;
@@ -162,38 +179,55 @@ static int keep_used_sources(struct draft *draft)
 	return 0;
 }
 
+struct policy_context sandbox_base_context(void)
+{
+	static char trust_dir[PATH_MAX];
+	static const char *const readable[] = { trust_dir };
+
+	snprintf(trust_dir, sizeof(trust_dir), "%s/" TRUST_DIRECTORY, controller.state_dir);
+	return (struct policy_context){
+		.root_fd = -1,
+		.protected_paths = &controller.state_dir,
+		.protected_count = 1,
+		.readable_paths = readable,
+		.readable_count = ARRAY_SIZE(readable),
+	};
+}
+
+int fail_as_diagnosed(struct failure *failure, int error, const struct diagnostics *diagnostics)
+{
+	for (size_t i = 0; i < diagnostics->count; i++)
+		if (diagnostics->items[i].severity == SEVERITY_ERROR)
+			return fail(failure, error, "%s", diagnostics->items[i].text);
+	return fail(failure, error, "cannot compile the policy: %m");
+}
+
 int draft_compile(struct draft *draft, uid_t owner, struct viewpoint viewpoint,
 		  struct diagnostics *diagnostics, struct failure *failure)
 {
+	const json_t *boundary = json_object_get(draft->settings, "boundary");
+	struct policy_context context = sandbox_base_context();
 	AUTO(inputs_clear) struct inputs inputs = {};
-	char trust_dir[PATH_MAX];
-	struct policy_context context = {
-		.root_fd = viewpoint.root_fd,
-		.workdir = json_get_string(draft->settings, "workdir"),
-		.home = json_get_string(draft->settings, "home"),
-		.protected_paths = &controller.state_dir,
-		.protected_count = 1,
-		.readable_paths = &(const char *){ trust_dir },
-		.readable_count = 1,
-		.gpu = json_get_flag(draft->settings, "gpu"),
-		.landlock = !draft->uses_lsm,
-	};
 	int err = gather_sources(draft, owner, &inputs, failure)
 			  ?: gather_paths(draft->settings, &inputs, &context, failure);
 
 	if (err)
 		return err;
-	snprintf(trust_dir, sizeof(trust_dir), "%s/" TRUST_DIRECTORY, controller.state_dir);
+	context.root_fd = viewpoint.root_fd;
+	context.workdir = json_get_string(draft->settings, "workdir");
+	context.home = json_get_string(draft->settings, "home");
+	context.gpu = json_get_flag(draft->settings, "gpu");
+	context.landlock = !draft->uses_lsm;
 
 	account_enter(viewpoint.account);
 	err = policy_compile(inputs.sources, inputs.source_count, &context, diagnostics,
 			     &draft->image);
 	account_leave();
 	if (err)
-		return fail(failure, err,
-			    err == -EINVAL ? "the policy is refused, and nothing has changed"
-					   : "cannot compile the policy: %m");
-	return keep_used_sources(draft);
+		return fail_as_diagnosed(failure, err, diagnostics);
+	if (boundary)
+		err = boundary_check(boundary, draft->image, &context, viewpoint.account, failure);
+	return err ?: keep_used_sources(draft);
 }
 
 int draft_compile_for(struct request *request, struct draft *draft, uid_t owner, int root_fd)
@@ -209,6 +243,8 @@ int draft_compile_for(struct request *request, struct draft *draft, uid_t owner,
 	for (size_t i = 0; i < diagnostics.count; i++)
 		json_append(request->reply.body, "diagnostics",
 			    text_to_json(diagnostics.items[i].text));
+	if (diagnostics.totals[SEVERITY_ERROR])
+		return request_reject(request, "the policy is refused, and nothing has changed");
 	request->bad_input = err == -EINVAL;
 	return err;
 }

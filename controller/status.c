@@ -16,6 +16,14 @@ static const char *backend_name(bool uses_lsm)
 	return uses_lsm ? "bpf-lsm" : "landlock";
 }
 
+/* Landlock never sees the changes that a read-only mount refuses. */
+static const char *file_denials_logged(const struct sandbox *sandbox)
+{
+	if (sandbox->uses_lsm)
+		return "all";
+	return events_landlock_is_logged() ? "some" : "none";
+}
+
 static json_t *describe_text(const struct image *image, text_ref text)
 {
 	return text_to_json(image_text(image, text));
@@ -161,6 +169,16 @@ static json_t *describe_owner(uid_t owner)
 	return json_incref(last_name);
 }
 
+static json_t *describe_settings(json_t *settings)
+{
+	json_t *boundary = json_object_get(settings, "boundary");
+	json_t *shown = json_copy(settings);
+
+	if (boundary)
+		json_object_set(shown, "boundary", json_object_get(boundary, "name"));
+	return shown;
+}
+
 static json_t *describe_sandbox(const struct sandbox *sandbox)
 {
 	const volatile struct osbpf_sandbox *row =
@@ -168,16 +186,16 @@ static json_t *describe_sandbox(const struct sandbox *sandbox)
 	json_int_t process_count = 0;
 	json_t *members = describe_members(sandbox, &process_count);
 
-	return json_pack("{s:s,s:I,s:o,s:s,s:I,s:s,s:b,s:b,s:o?,s:b,s:O,s:I,s:o,s:o?}", "name",
-			 sandbox->name, "id", (json_int_t)sandbox->id, "owner",
-			 describe_owner(sandbox->owner), "backend", backend_name(sandbox->uses_lsm),
-			 "revision", (json_int_t)sandbox->revision, "hash",
-			 sandbox->image->settings->hash, "transient", sandbox->transient,
-			 "quarantined", row && row->quarantined, "fault",
-			 sandbox->fault ? text_to_json(sandbox->fault) : NULL,
-			 "file_denials_logged", sandbox->uses_lsm || events_landlock_is_logged(),
-			 "settings", sandbox->settings, "processes", process_count, "members",
-			 members, "counters", row ? describe_counters(&row->counters) : NULL);
+	return json_pack(
+		"{s:s,s:I,s:o,s:s,s:I,s:s,s:b,s:b,s:o?,s:s,s:o,s:I,s:o,s:o?}", "name",
+		sandbox->name, "id", (json_int_t)sandbox->id, "owner",
+		describe_owner(sandbox->owner), "backend", backend_name(sandbox->uses_lsm),
+		"revision", (json_int_t)sandbox->revision, "hash", sandbox->image->settings->hash,
+		"transient", sandbox->transient, "quarantined", row && row->quarantined, "fault",
+		sandbox->fault ? text_to_json(sandbox->fault) : NULL, "file_denials_logged",
+		file_denials_logged(sandbox), "settings", describe_settings(sandbox->settings),
+		"processes", process_count, "members", members, "counters",
+		row ? describe_counters(&row->counters) : NULL);
 }
 
 static json_t *describe_controller(void)

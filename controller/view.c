@@ -5,6 +5,7 @@
 
 #include "common/cgroup.h"
 #include "common/file.h"
+#include "controller/site.h"
 
 #include <utlist.h>
 
@@ -55,7 +56,8 @@ int sandbox_adopt_view(struct request *request, struct sandbox *sandbox, int roo
 	if (!foreign && !json_get_flag(sandbox->settings, FOREIGN_VIEW))
 		return 0;
 	json_object_set_new(draft.settings, FOREIGN_VIEW, json_boolean(foreign));
-	err = draft_compile_for(request, &draft, sandbox->owner, root_fd);
+	err = draft_compile_for(request, &draft, sandbox->owner, root_fd)
+		      ?: site_admit_policy(request, sandbox, &draft);
 	if (err)
 		return err;
 	if (!sandbox_is_occupied(sandbox))

@@ -19,7 +19,6 @@ struct message client_request(const char *verb)
 	if (sudo_uid && geteuid() == 0)
 		json_object_set_new(request.body, "sudo_uid",
 				    json_integer(strtoll(sudo_uid, NULL, 10)));
-	json_object_set_new(request.body, "version", json_string(OSBPF_VERSION));
 	return request;
 }
 

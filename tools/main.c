@@ -6,13 +6,26 @@ DECLARE_REGISTRY(struct command, commands);
 
 const char *argp_program_version = "osbpf " OSBPF_VERSION;
 
+/* The linker leaves them in no useful order. */
+static const struct command *command_after(const char *name)
+{
+	const struct command *next = NULL;
+
+	REGISTERED_FOREACH(commands, entry)
+		if (strcmp((*entry)->name, name) > 0 &&
+		    (!next || strcmp((*entry)->name, next->name) < 0))
+			next = *entry;
+	return next;
+}
+
 static void print_usage(FILE *stream)
 {
 	fputs("Usage: osbpf COMMAND [ARGUMENTS]\n"
 	      "Confines AI agents by policy: files, programs, hosts and HTTP requests.\n\n",
 	      stream);
-	REGISTERED_FOREACH(commands, entry)
-		fprintf(stream, "  %-11s %s\n", (*entry)->name, (*entry)->summary);
+	for (const struct command *command = command_after(""); command;
+	     command = command_after(command->name))
+		fprintf(stream, "  %-11s %s\n", command->name, command->summary);
 	fputs("\n`osbpf COMMAND --help` describes one command.\n", stream);
 }
 

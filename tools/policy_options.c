@@ -15,7 +15,8 @@ enum {
 	OPTION_BINARY,
 	OPTION_GPU,
 	OPTION_BACKEND,
-	OPTION_PROVIDER
+	OPTION_PROVIDER,
+	OPTION_BOUNDARY,
 };
 
 static const struct argp_option options[] = {
@@ -37,6 +38,10 @@ static const struct argp_option options[] = {
 	  "bpf-lsm|landlock",
 	  .doc = "Force the back end that enforces file rules" },
 	{ .name = "provider", OPTION_PROVIDER, "NAME", .doc = "Attach a provider's credentials" },
+	{ .name = "boundary",
+	  OPTION_BOUNDARY,
+	  "FILE",
+	  .doc = "Refuse any policy, now or later, that exceeds this one" },
 	{},
 };
 
@@ -130,6 +135,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 	case OPTION_PROVIDER:
 		json_append(settings_of(state->input), "providers", text_to_json(argument));
 		return 0;
+	case OPTION_BOUNDARY:
+		policy_options_set_boundary(state->input, settings_of(state->input), argument);
+		return 0;
 	default:
 		return ARGP_ERR_UNKNOWN;
 	}
@@ -137,7 +145,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 
 const struct argp policy_options_argp = { options, parse_option, .doc = NULL };
 
-int policy_options_add_file(struct message *request, const char *path)
+/* Returns what sandbox_source_receive() takes, or NULL after printing why not. */
+static json_t *pass_file(struct message *request, const char *path)
 {
 	AUTO(free) char *text = NULL;
 	json_t *index;
@@ -146,14 +155,23 @@ int policy_options_add_file(struct message *request, const char *path)
 
 	if (err) {
 		report("cannot read %s: %s", path, strerror(-err));
-		return EXIT_USAGE;
+		return NULL;
 	}
 	index = client_add_fd(request, memfd_from_bytes("osbpf-policy", text, size));
 	if (!index) {
 		report("cannot pass on %s: at most %d files can be merged", path, MESSAGE_FDS_MAX);
-		return EXIT_USAGE;
+		return NULL;
 	}
-	json_append(request->body, "sources",
-		    json_pack("{s:o,s:o}", "name", text_to_json(path), "fd", index));
-	return 0;
+	return json_pack("{s:o,s:o}", "name", text_to_json(path), "fd", index);
+}
+
+int policy_options_add_file(struct message *request, const char *path)
+{
+	return json_append(request->body, "sources", pass_file(request, path)) ? EXIT_USAGE : 0;
+}
+
+void policy_options_set_boundary(struct message *request, json_t *object, const char *path)
+{
+	if (json_object_set_new(object, "boundary", pass_file(request, path)))
+		exit(argp_err_exit_status);
 }

@@ -74,12 +74,24 @@ static const char *state_of(const json_t *sandbox)
 	return json_get_flag(sandbox, "quarantined") ? "quarantined" : "enforced";
 }
 
+/* NULL if every file denial is logged. */
+static const char *logging_gap(const json_t *sandbox)
+{
+	const char *logged = text_of(sandbox, "file_denials_logged");
+
+	if (streq(logged, "all"))
+		return NULL;
+	return streq(logged, "some")
+		       ? "file denials that come from a mount, as most refused writes do, are not logged"
+		       : "file denials are not logged, because this kernel does not report them";
+}
+
 static void print_overview(const json_t *status)
 {
 	const json_t *controller = json_object_get(status, "controller");
 	const json_t *sandboxes = json_object_get(status, "sandboxes");
 	int name_width = (int)strlen("NAME");
-	bool unlogged = false;
+	const char *gap = NULL;
 	const json_t *box;
 	size_t i;
 
@@ -99,10 +111,10 @@ static void print_overview(const json_t *status)
 		       text_of(box, "name"), text_of(box, "owner"), text_of(box, "backend"),
 		       json_get_integer(box, "revision"), json_get_integer(box, "processes"),
 		       count_denials(box), state_of(box));
-		unlogged |= !json_get_flag(box, "file_denials_logged");
+		gap = logging_gap(box) ?: gap;
 	}
-	if (unlogged)
-		puts("\nFile denials under Landlock are not logged: this kernel does not report them.");
+	if (gap)
+		printf("\nUnder Landlock, %s.\n", gap);
 }
 
 static void print_settings(json_t *settings)
@@ -199,10 +211,8 @@ static void print_sandbox(const json_t *box)
 	       text_of(box, "owner"));
 	if (json_get_string(box, "fault"))
 		printf("  %s\n  Load its policy again.\n", text_of(box, "fault"));
-	printf("  %-10s %s%s\n", "backend", text_of(box, "backend"),
-	       json_get_flag(box, "file_denials_logged")
-		       ? ""
-		       : " (file denials are not logged: this kernel does not report them)");
+	printf("  %-10s %s%s%s\n", "backend", text_of(box, "backend"), logging_gap(box) ? "; " : "",
+	       logging_gap(box) ?: "");
 	print_settings(json_object_get(box, "settings"));
 	printf("  %-10s %lld denials; %lld events lost\n", "kernel", count_denials(box),
 	       json_get_integer(json_object_get(box, "counters"), "events_lost"));

@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "controller/site.h"
+
+#include "common/file.h"
+#include "controller/boundary.h"
+#include "controller/events.h"
+
+#include <pwd.h>
+#include <utlist.h>
+
+#define SITE_FILE "site.json"
+#define SITE_FORMAT 1
+#define SITE_SIZE_MAX (32U << 20)
+
+enum quota {
+	QUOTA_SANDBOXES,
+	QUOTA_RUNS,
+	QUOTA_ENDPOINTS,
+	QUOTA_COUNT
+};
+
+static const struct {
+	const char *key;
+	json_int_t usual;
+} quotas[QUOTA_COUNT] = {
+	[QUOTA_SANDBOXES] = { "sandboxes", 1024 },
+	[QUOTA_RUNS] = { "runs", 2048 },
+	[QUOTA_ENDPOINTS] = { "endpoints", 40000 },
+};
+
+/* The quotas that were set, and "boundary". */
+static json_t *site;
+/* Changes with the boundary, and so voids each sandbox's `site_approval`. */
+static uint32_t boundary_serial = 1;
+
+int site_start(struct failure *failure)
+{
+	AUTO(free) char *text = NULL;
+	int err = file_read(controller.state_fd, SITE_FILE, SITE_SIZE_MAX, &text, NULL);
+
+	site = err == -ENOENT ? json_pack("{s:i}", "format", SITE_FORMAT)
+			      : json_loads(text, JSON_REJECT_DUPLICATES, NULL);
+	if (json_get_integer(site, "format") != SITE_FORMAT)
+		return fail(failure, EBADMSG,
+			    "%s/" SITE_FILE " is damaged, or a later release wrote it",
+			    controller.state_dir);
+	return 0;
+}
+
+static json_int_t limit_of(enum quota quota)
+{
+	const json_t *set = json_object_get(site, quotas[quota].key);
+
+	return set ? json_integer_value(set) : quotas[quota].usual;
+}
+
+static json_int_t share_of(const struct sandbox *sandbox, enum quota quota)
+{
+	const struct member *member;
+	json_int_t count;
+
+	if (quota != QUOTA_RUNS)
+		return quota == QUOTA_SANDBOXES ? 1 : sandbox->image->grant_count;
+	DL_COUNT(sandbox->members, member, count);
+	return count;
+}
+
+/* `added` takes the place of what `replaced`, if any, uses. */
+static int check_quota(struct request *request, enum quota quota, const struct sandbox *replaced,
+		       json_int_t added)
+{
+	json_int_t total = added;
+
+	for (const struct sandbox *box = sandbox_first(); box; box = sandbox_next(box))
+		if (box->owner == request->caller.peer.uid && box != replaced)
+			total += share_of(box, quota);
+	/* Someone who is over a lowered quota can still give up rights. */
+	if (total <= limit_of(quota) || (replaced && added <= share_of(replaced, quota)))
+		return 0;
+	return request_fail(
+		request, EDQUOT,
+		"that would make %lld %s, and this host allows each user %lld; root can "
+		"raise it with `osbpf site --%s`",
+		total, quotas[quota].key, limit_of(quota), quotas[quota].key);
+}
+
+/* Nothing that the user chooses may move the boundary: no working directory, $HOME or alias. */
+static int check_boundary(uid_t owner, const struct account *account, const json_t *settings,
+			  const struct image *image, struct failure *failure)
+{
+	const json_t *boundary = json_object_get(site, "boundary");
+	struct policy_context context = sandbox_base_context();
+	const struct passwd *user = boundary ? getpwuid(owner) : NULL;
+	AUTO(free) char *home = user ? strdup(user->pw_dir) : NULL;
+
+	if (!boundary)
+		return 0;
+	if (image->mount_count)
+		return fail(failure, EINVAL, "--mount cannot be used under this host's boundary");
+	context.home = home;
+	context.gpu = json_get_flag(settings, "gpu");
+	return boundary_check(boundary, image, &context, account, failure);
+}
+
+int site_admit_policy(struct request *request, const struct sandbox *sandbox,
+		      const struct draft *draft)
+{
+	const struct account *caller = &request->caller.peer;
+	int err;
+
+	if (caller_is_root(&request->caller))
+		return 0;
+	err = check_quota(request, QUOTA_SANDBOXES, sandbox, 1)
+		      ?: check_quota(request, QUOTA_ENDPOINTS, sandbox, draft->image->grant_count)
+		      ?: check_boundary(caller->uid, caller, draft->settings, draft->image,
+					&request->failure);
+	request->bad_input = err == -EINVAL;
+	return err;
+}
+
+static int approve(struct sandbox *sandbox, const struct account *account, struct failure *failure)
+{
+	int err = sandbox->site_approval == boundary_serial
+			  ? 0
+			  : check_boundary(sandbox->owner, account, sandbox->settings,
+					   sandbox->image, failure);
+
+	sandbox->site_approval = err ? 0 : boundary_serial;
+	return err;
+}
+
+int site_admit_member(struct request *request, const struct sandbox *sandbox)
+{
+	if (caller_is_root(&request->caller))
+		return 0;
+	return check_quota(request, QUOTA_RUNS, NULL, 1)
+		       ?: sandbox ? approve(sandbox_by_id(sandbox->id), &request->caller.peer,
+					    &request->failure)
+				  : 0;
+}
+
+static void list_excesses(struct request *request)
+{
+	for (struct sandbox *box = sandbox_first(); box; box = sandbox_next(box)) {
+		AUTO(account_clear)
+		struct account owner = { box->owner, ACCOUNT_NOBODY, .groups = NULL };
+		struct failure excess;
+
+		account_lookup(box->owner, &owner);
+		if (box->owner != 0 && approve(box, &owner, &excess))
+			request_notice(request, "%u/%s: %s", box->owner, box->name, excess.text);
+	}
+}
+
+static int apply_changes(struct request *request, const json_t *changes, json_t *next)
+{
+	const json_t *given = json_object_get(changes, "boundary");
+	struct policy_context context = sandbox_base_context();
+	json_t *boundary = NULL;
+	int err;
+
+	for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
+		if (json_is_integer(json_object_get(changes, quotas[quota].key)))
+			json_object_set(next, quotas[quota].key,
+					json_object_get(changes, quotas[quota].key));
+	if (json_is_null(given))
+		json_object_del(next, "boundary");
+	if (!json_is_object(given))
+		return 0;
+
+	context.home = "/root";
+	err = sandbox_source_receive(request, given, &boundary);
+	if (!err && json_object_set_new(next, "boundary", boundary))
+		err = -ENOMEM;
+	err = err
+		      ?: boundary_check(boundary, NULL, &context, &request->caller.peer,
+					&request->failure);
+	request->bad_input = err == -EINVAL;
+	return err;
+}
+
+static int change(struct request *request, const json_t *changes)
+{
+	AUTO(json_decref) json_t *next = json_copy(site);
+	AUTO(free) char *text = NULL;
+	int err;
+
+	if (!caller_is_root(&request->caller))
+		return request_fail(request, EPERM, "only root may change the site's limits");
+	err = apply_changes(request, changes, next);
+	if (err)
+		return err;
+	text = json_dumps(next, JSON_COMPACT);
+	err = text ? file_replace(controller.state_fd, SITE_FILE, text, strlen(text), 0600,
+				  SURVIVES_POWER_LOSS)
+		   : -ENOMEM;
+	if (err)
+		return request_fail(request, err, "cannot store the site's limits: %m");
+
+	json_decref(site);
+	site = MOVE(next);
+	events_note(AUDIT_KIND_POLICY, NULL, &request->caller, "site",
+		    "%lld sandboxes, %lld runs, %lld endpoints; boundary %s",
+		    limit_of(QUOTA_SANDBOXES), limit_of(QUOTA_RUNS), limit_of(QUOTA_ENDPOINTS),
+		    json_get_string(json_object_get(site, "boundary"), "name") ?: "none");
+	if (json_object_get(changes, "boundary")) {
+		boundary_serial++;
+		list_excesses(request);
+	}
+	return 0;
+}
+
+static json_t *describe_boundary(const json_t *boundary)
+{
+	AUTO(free) const char *text = NULL;
+	struct policy_source source;
+
+	if (!boundary || sandbox_source_decode(boundary, &source))
+		return json_null();
+	text = source.text;
+	return json_pack("{s:s,s:o?}", "name", source.name, "text",
+			 json_stringn(text, source.size));
+}
+
+static int handle_site(struct request *request)
+{
+	const json_t *changes = json_object_get(request->message.body, "changes");
+	int err = json_object_size(changes) ? change(request, changes) : 0;
+	json_t *limits;
+
+	if (err)
+		return err;
+	limits = json_pack("{s:o}", "boundary",
+			   describe_boundary(json_object_get(site, "boundary")));
+	for (enum quota quota = 0; quota < QUOTA_COUNT; quota++)
+		json_object_set_new(limits, quotas[quota].key, json_integer(limit_of(quota)));
+	return json_object_set_new(request->reply.body, "site", limits) ? -ENOMEM : 0;
+}
+
+REQUEST_HANDLER("site", handle_site);
