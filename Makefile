@@ -37,7 +37,7 @@ LLHTTP_OBJECTS := $(addprefix $(BUILD)/llhttp/,api.o http.o llhttp.o)
 SHARED_OBJECTS := $(call objects,common policy-compiler loader controller/audit) $(LLHTTP_OBJECTS)
 PROGRAM_OBJECTS := $(call objects,tools controller controller/proxy loader/monitor)
 
-.PHONY: all install clean format
+.PHONY: all clean format
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -79,12 +79,6 @@ $(BUILD)/bpf/%.skel.h: $(BUILD)/bpf/%.bpf.o
 	$(BPFTOOL) gen object $(@:.skel.h=.linked.o) $<
 	$(BPFTOOL) gen skeleton $(@:.skel.h=.linked.o) name osbpf_$* > $@
 
-install: all
-	install -D -t $(DESTDIR)$(PREFIX)/bin $(BUILD)/bin/osbpf
-	install -D -t $(DESTDIR)$(PREFIX)/libexec/osbpf $(filter $(LIBEXEC)/%,$(PROGRAMS))
-	install -d $(DESTDIR)$(PREFIX)/share/osbpf
-	cp -R examples docs $(DESTDIR)$(PREFIX)/share/osbpf
-
 C_FILES = $(shell find bpf common controller loader policy-compiler selftests tools -name '*.[ch]')
 
 format:
@@ -93,5 +87,5 @@ format:
 clean:
 	rm -rf $(BUILD)
 
--include selftests/tests.mk
+include packaging/install.mk selftests/tests.mk
 -include $(patsubst %.o,%.d,$(SHARED_OBJECTS) $(PROGRAM_OBJECTS)) $(SKELETONS:.skel.h=.bpf.d)
