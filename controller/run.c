@@ -8,55 +8,50 @@
 #include "controller/run_plan.h"
 #include "loader/kernel.h"
 
-#include <sys/socket.h>
-#include <sys/wait.h>
-
-/* Lives until the monitor has been reaped. */
+/* Lives as long as the monitor. */
 struct run {
-	struct spawned_monitor monitor;
 	uint64_t cgroup_id;
 	struct run_limiters limiters;
 };
 
 /* Fails harmlessly while a killed monitor's workload is still dying. */
-static void release_cgroups(struct run *run)
+static void release_member(uint64_t cgroup_id)
 {
-	struct member *member = member_by_cgroup(run->cgroup_id);
+	struct member *member = member_by_cgroup(cgroup_id);
 
 	if (member)
 		member_remove(member);
 }
 
-static void on_monitor_exit(evutil_socket_t pidfd, short events UNUSED, void *context)
+static void run_free(struct run *run)
 {
-	struct run *run = context;
-	siginfo_t info;
-
-	waitid(P_PIDFD, (id_t)pidfd, &info, WEXITED | WNOHANG);
-	close(pidfd);
-	release_cgroups(run);
+	release_member(run->cgroup_id);
 	run_limiters_remove(&run->limiters);
 	free(run);
 }
+DEFINE_AUTO(struct run *, run_free)
 
-/* This comes before the caller hears of the end, and so before the caller's next request. */
-static void on_link_closed(evutil_socket_t link, short events UNUSED, void *context)
+static void on_monitor_exit(evutil_socket_t pidfd, short events UNUSED, void *run)
 {
-	struct run *run = context;
+	close(pidfd);
+	run_free(run);
+}
 
+/* Without a word from the monitor, the run is cleared away later, when no caller is waiting. */
+static void on_link_event(evutil_socket_t link, short events UNUSED, void *cgroup_id)
+{
+	if (read(link, &(char){ 0 }, 1) > 0)
+		release_member((uintptr_t)cgroup_id);
 	close(link);
-	release_cgroups(run);
-	if (event_base_once(controller.events, run->monitor.pidfd, EV_READ, on_monitor_exit, run,
-			    NULL))
-		controller_warn("cannot watch the monitor %d", run->monitor.pid);
 }
 
 /* A loaded sandbox's settings are those of its `load`; saying the same again does no harm. */
 static int check_settings(struct request *request, const struct sandbox *sandbox)
 {
 	static const char *const options[][2] = {
-		{ "workdir", "workdir" }, { "mounts", "mount" },    { "binaries", "binary" },
-		{ "gpu", "gpu" },	  { "backend", "backend" }, { "providers", "provider" },
+		{ "workdir", "workdir" },   { "mounts", "mount" },    { "binaries", "binary" },
+		{ "gpu", "gpu" },	    { "backend", "backend" }, { "providers", "provider" },
+		{ "boundary", "boundary" },
 	};
 	const json_t *given = json_object_get(request->message.body, "settings");
 	AUTO(json_decref) json_t *settings = json_copy(sandbox->settings);
@@ -106,69 +101,66 @@ static int add_member(struct request *request, struct sandbox *sandbox, const ch
 	return 0;
 }
 
-/* No workload can enter the cgroup until the plan is sent, which comes last. */
-static int confine_and_start(struct request *request, const struct member *member, struct run *run)
+static int confine(struct request *request, const struct member *member, struct run *run,
+		   struct message *plan)
 {
 	const struct sandbox *sandbox = member->sandbox;
 	const struct osbpf_binding binding = { .sandbox = sandbox->id,
 					       .flags = sandbox->uses_lsm ? OSBPF_BINDING_FILES
 									  : 0 };
-	AUTO(message_clear) struct message plan = {};
-	int err = run_plan_fill(request, member, &plan);
+	int err = run_plan_fill(request, member, plan);
 
 	err = err
 		      ?: run_cgroup_plan_v1(request, sandbox, basename(member->path),
-					    &run->limiters, &plan);
-	err = err ?: run_inherit_scheduling(request, run->monitor.pid);
-	err = err ?: netns_serve(plan.fds[SPAWN_FD_NET_NS], &request->failure);
-	err = err ?: kernel_bind(controller.kernel, member->path, &binding, &request->failure);
-	if (!err && (err = channel_send(run->monitor.link, plan.body, plan.fds, plan.fd_count)))
-		return request_fail(request, err, "the monitor did not start: %m");
-	return err;
+					    &run->limiters, plan);
+	err = err ?: netns_serve(plan->fds[SPAWN_FD_NET_NS], &request->failure);
+	return err ?: kernel_bind(controller.kernel, member->path, &binding, &request->failure);
 }
 
-/* The monitor starts first, so that it loads while the controller works. */
-static int start_monitor(struct request *request, const char *callers, struct run **ret_run)
+/* No workload can enter the cgroup until the plan is sent, which comes last. */
+static int start_workload(struct request *request, const struct member *member, int link)
 {
-	AUTO(free) struct run *run = calloc(1, sizeof(*run));
-	AUTO(close) int cgroup_fd = open(callers, O_PATH | O_CLOEXEC);
-	int err;
+	AUTO(run_free) struct run *run = calloc(1, sizeof(*run));
+	AUTO(message_clear) struct message plan = {};
+	AUTO(close) int pidfd = -1;
+	pid_t pid;
+	int err = run ? confine(request, member, run, &plan) : request_fail(request, ENOMEM, "%m");
 
-	if (!run || cgroup_fd < 0)
-		return request_fail(request, errno, "cannot open the caller's cgroup: %m");
-	err = spawn_monitor(cgroup_fd, &run->monitor, &request->failure);
 	if (err)
 		return err;
-	if (event_base_once(controller.events, run->monitor.link, EV_READ, on_link_closed, run,
-			    NULL)) {
-		close(run->monitor.link);
-		close(run->monitor.pidfd);
-		return request_fail(request, ENOMEM, "cannot watch the monitor: %m");
+	pidfd = spawn_await_monitor(link, &pid, &request->failure);
+	err = pidfd < 0 ? pidfd : run_inherit_scheduling(request, pid);
+	if (err)
+		return err;
+	err = channel_send(link, plan.body, plan.fds, plan.fd_count);
+	if (err)
+		return request_fail(request, err, "the monitor did not start: %m");
+	/* If this fails, the member is still reaped with all that have ended. */
+	if (event_base_once(controller.events, pidfd, EV_READ, on_monitor_exit, run, NULL) == 0) {
+		MOVE(run)->cgroup_id = member->cgroup_id;
+		pidfd = -1;
 	}
-	*ret_run = MOVE(run);
 	return 0;
 }
 
-static int start_workload(struct request *request, const char *callers, struct run *run)
+static int run_in(struct request *request, struct sandbox *sandbox, const char *callers, int *link)
 {
-	struct sandbox *sandbox;
 	struct member *member;
-	int err = find_sandbox(request, &sandbox);
+	int err = add_member(request, sandbox, callers, &member);
 
-	if (err)
-		return err;
-	err = add_member(request, sandbox, callers, &member);
 	if (err) {
 		if (sandbox->transient && !sandbox->members)
 			sandbox_remove(sandbox);
 		return err;
 	}
-	err = confine_and_start(request, member, run);
+	err = start_workload(request, member, *link);
 	if (err) {
 		member_remove(member);
 		return err;
 	}
-	run->cgroup_id = member->cgroup_id;
+	if (event_base_once(controller.events, *link, EV_READ, on_link_event,
+			    (void *)(uintptr_t)member->cgroup_id, NULL) == 0)
+		*link = -1;
 	json_object_set_new(request->reply.body, "id", json_integer(sandbox->id));
 	events_note(AUDIT_KIND_LIFECYCLE, sandbox, &request->caller, "run", "%s",
 		    json_get_string(request->message.body, "program") ?: "");
@@ -177,19 +169,19 @@ static int start_workload(struct request *request, const char *callers, struct r
 
 static int handle_run(struct request *request)
 {
+	AUTO(close) int cgroup_fd = -1;
+	AUTO(close) int link = -1;
+	struct sandbox *sandbox;
 	char callers[PATH_MAX];
-	struct run *run;
 	int err = cgroup_of_process(request->caller.proc_fd, callers);
 
-	if (err)
-		return request_fail(request, err, "cannot find the caller's cgroup: %m");
-	err = start_monitor(request, callers, &run);
-	if (err)
-		return err;
-	err = start_workload(request, callers, run);
-	if (err)
-		shutdown(run->monitor.link, SHUT_WR);
-	return err;
+	if (err || (cgroup_fd = open(callers, O_PATH | O_CLOEXEC)) < 0)
+		return request_fail(request, err ?: errno, "cannot find the caller's cgroup: %m");
+	/* First, so that it starts while the controller works. */
+	link = spawn_monitor(cgroup_fd, &request->failure);
+	if (link < 0)
+		return link;
+	return find_sandbox(request, &sandbox) ?: run_in(request, sandbox, callers, &link);
 }
 
 REQUEST_HANDLER("run", handle_run);

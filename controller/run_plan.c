@@ -218,10 +218,11 @@ int run_plan_fill(struct request *request, const struct member *member, struct m
 	const json_t *given = json_object_get(request->message.body, "settings");
 	int err;
 
-	plan->body = json_pack("{s:I,s:I,s:s,s:s,s:b}", "sandbox", (json_int_t)sandbox->id,
-			       "cgroup_id", (json_int_t)member->cgroup_id, "cgroup", member->path,
-			       "state", controller.state_dir, "follows_caller",
-			       !json_object_get(given, "workdir"));
+	plan->body = json_pack(
+		"{s:I,s:I,s:s,s:s,s:b,s:b}", "sandbox", (json_int_t)sandbox->id, "cgroup_id",
+		(json_int_t)member->cgroup_id, "cgroup", member->path, "state",
+		controller.state_dir, "follows_caller", !json_object_get(given, "workdir"),
+		"holds_name", sandbox->transient && json_get_string(request->message.body, "name"));
 	err = plan->body ? 0 : -EILSEQ;
 	err = err ?: put_copy(plan, SPAWN_FD_SESSION, request->socket);
 	err = err ?: put_copy(plan, SPAWN_FD_IMAGE, sandbox->image->fd);

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "loader/spawn.h"
 
+#include "common/channel.h"
 #include "common/file.h"
 #include "common/instance.h"
 
 #include <linux/landlock.h>
 #include <linux/sched.h>
 #include <signal.h>
+#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -17,45 +19,79 @@
 #define PROC_NAME_SIZE 32
 #define ROOT_ONLY_MAP "0 0 1"
 
-static _Noreturn void become_monitor(char *path, int link)
-{
-	char *const arguments[] = { path, NULL };
+static pid_t template_pid;
+static int template_link = -1;
 
-	if (dup2(link, SPAWN_LINK_FD) == SPAWN_LINK_FD && fcntl(SPAWN_LINK_FD, F_SETFD, 0) == 0)
-		execve(path, arguments, arguments + 1);
-	_exit(EXIT_FAILURE);
+static void stop_template(void)
+{
+	if (template_link < 0)
+		return;
+	close_at_scope_end(&template_link);
+	kill(template_pid, SIGKILL);
+	TEMP_FAILURE_RETRY(waitpid(template_pid, NULL, 0));
 }
 
-int spawn_monitor(int cgroup_fd, struct spawned_monitor *ret_monitor, struct failure *failure)
+static int start_template(struct failure *failure)
 {
-	static char path[PATH_MAX];
-	int pidfd = -1;
-	/* Being born in a cgroup is free; moving there waits for an RCU grace period. */
-	struct clone_args arguments = {
-		.flags = CLONE_NEWPID | CLONE_PIDFD | CLONE_INTO_CGROUP,
-		.pidfd = (uintptr_t)&pidfd,
-		.exit_signal = SIGCHLD,
-		.cgroup = (uint64_t)cgroup_fd,
-	};
+	static bool stops_at_exit;
+	char path[PATH_MAX] = "osbpf-monitor";
+	char *const arguments[] = { path, NULL };
+	posix_spawn_file_actions_t actions;
+	int link[2];
+	int err;
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link))
+		return fail(failure, errno, "cannot make a link to the monitor: %m");
+	posix_spawn_file_actions_init(&actions);
+	err = instance_program("osbpf-monitor", path);
+	err = err ?: posix_spawn_file_actions_adddup2(&actions, link[1], SPAWN_LINK_FD);
+	err = err ?: posix_spawn_file_actions_addclosefrom_np(&actions, SPAWN_LINK_FD + 1);
+	err = err ?: posix_spawn(&template_pid, path, &actions, NULL, arguments, arguments + 1);
+	posix_spawn_file_actions_destroy(&actions);
+	close(link[1]);
+	if (err) {
+		close(link[0]);
+		return fail(failure, err, "cannot start %s: %m", path);
+	}
+	template_link = link[0];
+	stops_at_exit = stops_at_exit || atexit(stop_template) == 0;
+	return 0;
+}
+
+int spawn_monitor(int cgroup_fd, struct failure *failure)
+{
+	AUTO(json_decref) json_t *body = json_object();
 	AUTO(close) int ours = -1;
 	AUTO(close) int theirs = -1;
+	int fds[TEMPLATE_FD_COUNT];
 	int link[2];
-	long pid;
-	int err = *path ? 0 : instance_program("osbpf-monitor", path);
+	int err;
 
-	if (err || access(path, X_OK))
-		return fail(failure, err ?: errno, "cannot run osbpf-monitor (%s): %m", path);
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link))
 		return fail(failure, errno, "cannot make a link to the monitor: %m");
 	ours = link[0];
-	theirs = link[1];
-	pid = syscall(SYS_clone3, &arguments, sizeof(arguments));
-	if (pid < 0)
-		return fail(failure, errno, "cannot start the monitor in the caller's cgroup: %m");
-	if (pid == 0)
-		become_monitor(path, theirs);
-	*ret_monitor = (struct spawned_monitor){ (pid_t)pid, pidfd, MOVE_FD(ours) };
-	return 0;
+	fds[TEMPLATE_FD_LINK] = theirs = link[1];
+	fds[TEMPLATE_FD_CGROUP] = cgroup_fd;
+	if (channel_send(template_link, body, fds, TEMPLATE_FD_COUNT) == 0)
+		return MOVE_FD(ours);
+
+	stop_template();
+	err = start_template(failure);
+	if (!err && (err = channel_send(template_link, body, fds, TEMPLATE_FD_COUNT)))
+		return fail(failure, err, "the monitor did not start: %m");
+	return err ?: MOVE_FD(ours);
+}
+
+int spawn_await_monitor(int link, pid_t *ret_pid, struct failure *failure)
+{
+	AUTO(message_clear) struct message message = {};
+	int err = channel_receive(link, &message);
+
+	if (err || message.fd_count != 1)
+		return fail(failure, err ?: (int)json_get_integer(message.body, "errno"),
+			    "cannot start the monitor in the caller's cgroup: %m");
+	*ret_pid = (pid_t)json_get_integer(message.body, "pid");
+	return MOVE_FD(message.fds[0]);
 }
 
 int spawn_landlock_abi(struct failure *failure)

@@ -20,7 +20,10 @@
  *   "joined"         indexes of the `tasks` files of the caller's v1 cgroups
  *   "limited"        the same for v1 cgroups made for this workload: [{"tasks", "parent", "name"}]
  *   "limit_files"    the paths of the files that show the workload's v1 limits
- * The monitor closes the link when the workload is gone, before it tells the caller.
+ *   "holds_name"     whether the sandbox has a name that it gives up when this run ends
+ *
+ * The monitor sends a byte, before it tells the caller of the end, if the caller's next request
+ * must find the run gone: when it holds a name, or when no process ever entered its cgroup.
  */
 #pragma once
 
@@ -47,14 +50,25 @@ enum spawn_fd {
 	SPAWN_FD_INBOX,
 };
 
-struct spawned_monitor {
-	pid_t pid;
-	int pidfd;
-	int link;
+/*
+ * Monitors are forked from a template: one idle osbpf-monitor, a child of the controller, which
+ * saves each run an exec. It takes these, and answers on the new link with "pid" and a pidfd, or
+ * with "errno".
+ */
+enum template_fd {
+	TEMPLATE_FD_LINK,
+	TEMPLATE_FD_CGROUP,
+	TEMPLATE_FD_COUNT,
 };
 
-/* Starts a monitor in the cgroup `cgroup_fd`. It waits for its plan, and ends if none comes. */
-int spawn_monitor(int cgroup_fd, struct spawned_monitor *ret_monitor, struct failure *failure);
+/*
+ * Has a monitor started in the cgroup `cgroup_fd`, and returns the link to it without waiting. It
+ * ends if the link closes before the plan has come.
+ */
+int spawn_monitor(int cgroup_fd, struct failure *failure);
+
+/* Returns the monitor's pidfd. */
+int spawn_await_monitor(int link, pid_t *ret_pid, struct failure *failure);
 
 /* The first ABI with which Landlock judges connections to unix sockets by path. */
 #define LANDLOCK_ABI_UNIX_SOCKETS 9

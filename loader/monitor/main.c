@@ -8,6 +8,7 @@
 #include "loader/monitor/seal.h"
 #include "loader/monitor/streams.h"
 #include "loader/monitor/supervise.h"
+#include "loader/monitor/template.h"
 #include "loader/monitor/view.h"
 
 #include <signal.h>
@@ -59,7 +60,7 @@ static int prepare_view(void)
 }
 
 /* Returns the exit status. */
-static int run(void)
+static int run(bool *ret_started)
 {
 	AUTO(close) int ruleset = -1;
 	struct workload workload;
@@ -72,29 +73,32 @@ static int run(void)
 	}
 	directory = view_enter_directory();
 	status = directory ? workload_start(ruleset, directory, &workload) : RUN_EXIT_FAILED;
+	*ret_started = status == 0;
 	streams_release();
 	return status ?: supervise(&workload);
 }
 
 int main(void)
 {
+	bool started = false;
 	sigset_t all;
 	int status;
 
-	if (getpid() != 1 || geteuid() != 0) {
+	if (geteuid() != 0 || fcntl(SPAWN_LINK_FD, F_GETFD) < 0) {
 		fputs("osbpf-monitor is started by the controller; use `osbpf run`\n", stderr);
 		return EXIT_FAILURE;
 	}
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, NULL);
-	signal(SIGCHLD, SIG_DFL);
+	template_serve();
 	if (setsid() < 0 || monitor_receive_plan())
 		return EXIT_FAILURE;
 
-	status = run();
+	status = run(&started);
 	streams_finish();
 	remove_limiting_cgroups();
-	close(SPAWN_LINK_FD);
+	if (!started || json_is_true(plan_get("holds_name")))
+		fd_write_all(SPAWN_LINK_FD, "", 1);
 	monitor_tell_caller(json_pack("{s:i}", "exit", status), -1);
 	return EXIT_SUCCESS;
 }

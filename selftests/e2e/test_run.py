@@ -145,6 +145,16 @@ def test_the_workload_dies_with_its_caller_or_monitor(sandbox, cgroup, victim):
     wait_until(lambda: not cgroup.pids() and not leftovers(cgroup), "the run to leave nothing")
 
 
+def test_a_run_outlives_the_monitors_template_and_the_next_makes_another(new_osbpf):
+    osbpf = new_osbpf().start()
+    started = osbpf.popen("run", "cat")
+    assert process.ask(started, "before") == "before"
+    os.kill(osbpf.pid("monitor"), signal.SIGKILL)
+    wait_until(lambda: not osbpf.pids("monitor"), "the template to end")
+    assert osbpf("run", "echo", "next").check() == "next\n"
+    assert process.ask(started, "after") == "after"
+
+
 def test_a_sandbox_from_a_policy_lasts_as_long_as_the_command(osbpf):
     arguments = ["run", "--name", "brief", "--policy", policy_file(policy()), "cat"]
     for _ in range(2):
