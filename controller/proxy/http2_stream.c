@@ -190,6 +190,19 @@ static void hang_up(struct leg *leg)
 		exchange_abort(leg->exchange);
 }
 
+/*
+ * The rest of a request that has been answered is not wanted. But some clients take any reset for
+ * a failure and drop the answer, so it comes only when they may have run out of window.
+ */
+static void discourage(struct stream *stream)
+{
+	if (stream->leg.exchange || !stream->sent_end || stream->got_end ||
+	    stream->uncredited < HTTP2_WINDOW / 2)
+		return;
+	stream->uncredited = 0;
+	reset(stream, NGHTTP2_NO_ERROR);
+}
+
 static void detach(struct leg *leg)
 {
 	struct stream *stream = stream_of(leg);
@@ -201,8 +214,8 @@ static void detach(struct leg *leg)
 		reset(stream, NGHTTP2_CANCEL);
 	else if (!stream->given_end)
 		reset(stream, NGHTTP2_INTERNAL_ERROR);
-	else if (stream->sent_end && !stream->got_end)
-		reset(stream, NGHTTP2_NO_ERROR);
+	else
+		discourage(stream);
 }
 
 static const struct leg_ops leg_ops = {
@@ -225,9 +238,7 @@ static int on_frame_sent(nghttp2_session *engine, const nghttp2_frame *frame, UN
 	if (!stream)
 		return 0;
 	stream->sent_end = true;
-	/* The answer is out, so the rest of the request is not wanted. */
-	if (!stream->leg.exchange && !stream->got_end)
-		reset(stream, NGHTTP2_NO_ERROR);
+	discourage(stream);
 	return 0;
 }
 
@@ -426,7 +437,7 @@ static int on_data(nghttp2_session *engine, UNUSED uint8_t flags, int32_t id, co
 
 	/* One slow stream must not hold up the others. */
 	nghttp2_session_consume_connection(engine, length);
-	if (!stream || !stream->leg.exchange)
+	if (!stream)
 		return 0;
 
 	stream->received += length;
@@ -434,6 +445,7 @@ static int on_data(nghttp2_session *engine, UNUSED uint8_t flags, int32_t id, co
 	leg_got_data(&stream->leg, (const char *)data, length);
 	if (stream->leg.exchange && !leg_must_wait(&stream->leg))
 		give_credit(&stream->leg);
+	discourage(stream);
 	return 0;
 }
 

@@ -11,6 +11,7 @@
 #include <utlist.h>
 
 #define QUERY_SIZE_MAX 4096
+#define SIMPLEST_CONGESTION_CONTROL "reno"
 #define OUT_OF_DESCRIPTORS_PAUSE_MILLISECONDS 100
 /* Few enough that a flood of connections leaves time for those that are open. */
 #define ACCEPTS_PER_TURN_MAX 16
@@ -132,6 +133,9 @@ void listener_add(uint64_t netns, int fd)
 	/* Accepted sockets inherit it, and only a stream socket takes it. */
 	bool is_stream = setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) == 0;
 
+	/* Loopback has no congestion to model, and pacing it costs timers. */
+	setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, SIMPLEST_CONGESTION_CONTROL,
+		   strlen(SIMPLEST_CONGESTION_CONTROL));
 	fcntl(fd, F_SETFL, O_NONBLOCK);
 	listener->netns = netns;
 	listener->fd = fd;

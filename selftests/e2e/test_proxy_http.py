@@ -76,6 +76,17 @@ def test_bodies_pass_between_any_two_versions(sandbox, internet, workdir, client
     assert site.connections == 1
 
 
+@VERSIONS
+def test_a_refused_upload_of_any_size_gets_its_answer(sandbox, internet, workdir, client):
+    site = internet.site(HOST)
+    box = sandbox(endpoints=[endpoint(site, access="read-only")])
+
+    for size in (40, 100_000, 20 << 20) * 3:
+        (workdir / "up").write_bytes(bytes(size))
+        reply = box.curl(client, "--data-binary", "@up", site.url)
+        assert (reply.exit_status, reply.json()["error"]) == (0, "policy_denied"), size
+
+
 def test_only_what_was_judged_is_forwarded(scripted):
     heads = queue.Queue()
 

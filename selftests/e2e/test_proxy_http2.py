@@ -68,6 +68,8 @@ def test_each_stream_has_its_own_verdict(sandbox, internet, http2):
                client.ask("GET", "/6")]
     assert list(map(client.status, streams)) == [200, 403, 403, 403, 431, 200]
     assert client.wait(streams[0], events.TrailersReceived).headers == [("grpc-status", "0")]
+    for _ in range(8):
+        client.state.send_data(streams[1], bytes(1 << 14))
     assert client.wait(streams[1], events.StreamReset).error_code == errors.ErrorCodes.NO_ERROR
     assert {asked.path: asked.headers["cookie"] for asked in site.requests} \
         == {"/1": "a=1; b=2", "/6": None}
