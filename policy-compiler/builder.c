@@ -256,6 +256,43 @@ const struct node *node_given(const struct node *map, const char *key)
 	return node && node->kind == NODE_SCALAR && !*node->text ? NULL : node;
 }
 
+static int compare_entries(const void *a, const void *b)
+{
+	return strcmp((*(const struct node *const *)a)->key->text,
+		      (*(const struct node *const *)b)->key->text);
+}
+
+size_t builder_merge_entries(struct builder *builder, enum section section,
+			     const struct node **entries, size_t most)
+{
+	size_t count = 0;
+
+	VECTOR_FOREACH(map, &builder->sections[section]) {
+		if (node_expect_map(*map, NULL, builder->diagnostics))
+			continue;
+		NODE_FOREACH(node, *map) {
+			size_t slot = 0;
+
+			while (slot < count && !streq(entries[slot]->key->text, node->key->text))
+				slot++;
+			if (slot == most) {
+				(void)reject(builder, node->key,
+					     "`%s` may have at most %zu entries", (*map)->key->text,
+					     most);
+				return 0;
+			}
+			if (slot < count)
+				builder_remark(builder, CAUSE_REPLACED, node->key->at,
+					       "`%s` replaces the entry of that name in %s",
+					       node->key->text, entries[slot]->at.file);
+			entries[slot] = node;
+			count = MAX(count, slot + 1);
+		}
+	}
+	qsort(entries, count, sizeof(const struct node *), compare_entries);
+	return count;
+}
+
 static int compare_texts(const void *a, const void *b, void *builder)
 {
 	return strcmp(builder_string(builder, *(const text_ref *)a),

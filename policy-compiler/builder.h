@@ -15,6 +15,7 @@ enum section {
 	SECTION_PROCESS,
 	SECTION_SOCKETS,
 	SECTION_RESOURCES,
+	SECTION_FLOWS,
 	SECTION_FIXED_COUNT,
 	SECTION_LISTEN = SECTION_FIXED_COUNT,
 	SECTION_NETWORK,
@@ -30,6 +31,8 @@ enum cause {
 	CAUSE_WRITABLE_LINK,
 	CAUSE_PROTECTED_PATH,
 	CAUSE_REPLACED,
+	CAUSE_ABSENT_SOURCE,
+	CAUSE_KEPT_RULE_GONE,
 	/* Warnings, for a context that asks for lints. */
 	CAUSE_FIRST_WARNING,
 	CAUSE_EMPTY_RULE = CAUSE_FIRST_WARNING,
@@ -148,6 +151,26 @@ void builder_add_program(struct builder *builder, glob_vector *globs, const char
 /* NULL for an absent node, and for the empty text that generated policies put in unset fields. */
 const struct node *node_given(const struct node *map, const char *key);
 
+/*
+ * The entries of a section that is a map, in order of their keys. A later file's replaces an
+ * earlier one's of that key. Returns how many there are.
+ */
+size_t builder_merge_entries(struct builder *builder, enum section section,
+			     const struct node **entries, size_t most);
+
+/* Of the file rules so far, which come in order, the nearest at or above the path; or IMAGE_NONE.
+ */
+uint32_t builder_file_above(const struct builder *builder, const char *path);
+
+/* Why no rule can be put on this path, as the end of a sentence; or NULL. */
+const char *path_problem(struct builder *builder, const char *listed,
+			 const struct view_path *resolved);
+
+static inline bool rule_key_is_reserved(const char *key)
+{
+	return after_prefix(key, "_provider_") || streq(key, "_inference");
+}
+
 /* The stages. */
 
 /* A rule as some source gives it. */
@@ -169,6 +192,7 @@ int compile_destination(struct builder *builder, const struct rule_source *rule,
 /* Reads `path`, `access`, `rules` and `deny_rules` for the endpoint that is pushed next. */
 int compile_matchers(struct builder *builder, const struct node *node,
 		     struct image_endpoint *endpoint);
+void compile_flows(struct builder *builder);
 void lower_binaries(struct builder *builder);
 void lower_hosts(struct builder *builder);
 void lower_grants(struct builder *builder);

@@ -9,9 +9,9 @@
 
 /* Starts with the sections, in their order. */
 static const char *const top_keys[] = {
-	"filesystem_policy", "landlock", "process",	     "unix_sockets",
-	"resources",	     "listen",	 "network_policies", "network_middlewares",
-	"version",	     "preset",	 "flow_rules",	     NULL,
+	"filesystem_policy",   "landlock",   "process", "unix_sockets",
+	"resources",	       "flow_rules", "listen",	"network_policies",
+	"network_middlewares", "version",    "preset",	NULL,
 };
 
 typedef VECTOR(struct rule_source) rule_vector;
@@ -31,7 +31,6 @@ static void check_top_level(struct builder *builder, const struct policy_source 
 			    const struct node *root)
 {
 	const struct node *version = node_get(root, "version");
-	const struct node *flow_rules = node_get(root, "flow_rules");
 
 	if (root->kind == NODE_NULL) {
 		(void)reject(builder, root, "the file is empty; the least policy is `version: 1`");
@@ -47,9 +46,6 @@ static void check_top_level(struct builder *builder, const struct policy_source 
 			builder->diagnostics);
 	if (version && (version->kind != NODE_SCALAR || !streq(version->text, "1")))
 		(void)reject(builder, version, "`version` must be %d", FORMAT_VERSION);
-	if (flow_rules)
-		(void)reject(builder, flow_rules->key,
-			     "this version of osbpf cannot enforce `flow_rules`");
 }
 
 static void take_section(struct builder *builder, const struct documents *documents,
@@ -127,7 +123,7 @@ static void collect_rules(struct builder *builder, const struct policy_source *s
 	NODE_FOREACH(rule, section) {
 		const char *key = rule->key->text;
 
-		if (after_prefix(key, "_provider_") || streq(key, "_inference"))
+		if (rule_key_is_reserved(key))
 			(void)reject(builder, rule->key,
 				     "the key `%s` is reserved for osbpf's own rules; rename it",
 				     key);
@@ -193,6 +189,7 @@ int policy_compile(const struct policy_source *sources, size_t source_count,
 	compile_process(&builder);
 	compile_middlewares(&builder);
 	compile_rules(&builder, &documents);
+	compile_flows(&builder);
 	for (size_t i = 0; i < ARRAY_SIZE(lowerings) && *errors == earlier_errors; i++)
 		lowerings[i](&builder);
 	if (*errors != earlier_errors)

@@ -2,6 +2,8 @@
 /* Connections, names, files and programs. Requests are in evaluate_request.c. */
 #include "policy-compiler/evaluate.h"
 
+#include "policy-compiler/index.h"
+
 #include <ctype.h>
 
 const char *policy_verdict_name(enum policy_verdict verdict)
@@ -31,6 +33,8 @@ const char *policy_reason_text(enum policy_reason reason)
 		[POLICY_UNREGISTERED_QUERY] =
 			"is a persisted query that the endpoint does not register",
 		[POLICY_READ_ONLY] = "the path is read-only",
+		[POLICY_FLOW_CLOSED] =
+			"closed by a flow rule, since the sandbox has read marked data",
 	};
 
 	return texts[reason];
@@ -49,6 +53,16 @@ static struct decision ruling(enum policy_reason reason, const char *rule, struc
 		.rule = rule,
 		.at = at,
 	};
+}
+
+struct decision evaluate_closed(const struct image *image, uint32_t marks)
+{
+	uint32_t first = marks ? (uint32_t)__builtin_ctz(marks) : image->flow_count;
+
+	if (first >= image->flow_count)
+		return denial(POLICY_FLOW_CLOSED);
+	return ruling(POLICY_FLOW_CLOSED, image_text(image, image->flows[first].key),
+		      image->flows[first].at);
 }
 
 void policy_identity_add_binary(struct policy_identity *identity, uint32_t binary)
@@ -118,6 +132,24 @@ static enum policy_stream stream_of(const struct image_endpoint *endpoint)
 	return endpoint->tls_skip ? STREAM_TLS_SKIP : STREAM_SNIFF;
 }
 
+/* Whether a rule that no mark has closed grants the connection, and the address unless NULL. */
+static bool stays_open(const struct policy_connection *connection, const struct in6_addr *address)
+{
+	const struct image *image = connection->image;
+
+	SPAN_FOREACH(host, image->words, connection->hosts) {
+		SPAN_FOREACH(id, image->words, image->hosts[*host].endpoints) {
+			const struct image_endpoint *endpoint = &image->endpoints[*id];
+
+			if (!endpoint_closed_by(connection, endpoint) &&
+			    endpoint_applies(connection, endpoint, false) &&
+			    (!address || evaluate_reach(image, endpoint, address)))
+				return true;
+		}
+	}
+	return false;
+}
+
 static struct decision judge_connection(struct policy_connection *connection, const char *host)
 {
 	uint32_t first = IMAGE_NONE, named = IMAGE_NONE, inspected = IMAGE_NONE;
@@ -141,10 +173,14 @@ static struct decision judge_connection(struct policy_connection *connection, co
 		if (grant->route == ROUTE_PROXY)
 			connection->route = ROUTE_PROXY;
 		connection->restricted |= grant->restricts;
-		connection->loopback |= image->hosts[grant->host].kind == HOST_LOOPBACK;
+		connection->loopback |= image->hosts[grant->host].kind == HOST_LOOPBACK &&
+					!(grant->closed_by & connection->identity.marks);
 	}
 	if (first == IMAGE_NONE)
 		return denial(POLICY_WRONG_PORT_OR_BINARY);
+	if (connection->identity.marks && !stays_open(connection, NULL))
+		return evaluate_closed(image,
+				       endpoint_closed_by(connection, &image->endpoints[first]));
 
 	/* An endpoint with no host may differ from the others in kind, and then yields to them. */
 	connection->inspected = inspected != IMAGE_NONE;
@@ -233,6 +269,8 @@ bool evaluate_address(const struct policy_connection *connection, const struct i
 	const struct image_grant *grant;
 	uint32_t cursor = 0;
 
+	if (connection->first && connection->identity.marks)
+		return stays_open(connection, address);
 	while (connection->first && (grant = next_grant(connection, &cursor)))
 		if (evaluate_reach(image, &image->endpoints[grant->widest], address))
 			return true;
@@ -247,6 +285,25 @@ enum name_use evaluate_name(const struct image *image, const char *name)
 		if (image->hosts[*host].direct.count)
 			return NAME_DIRECT;
 	return hosts.count ? NAME_PROXIED : NAME_REFUSED;
+}
+
+enum name_use evaluate_name_marked(const struct image *image, const char *name, uint32_t marks)
+{
+	struct span hosts = image_hosts_of_name(image, name);
+	enum name_use use = NAME_REFUSED;
+
+	if (!marks)
+		return evaluate_name(image, name);
+	SPAN_FOREACH(host, image->words, hosts) {
+		SPAN_FOREACH(id, image->words, image->hosts[*host].endpoints) {
+			if (image->rules[image->endpoints[*id].rule].closed_by & marks)
+				continue;
+			if (image_words_have(image, image->hosts[*host].direct, *id))
+				return NAME_DIRECT;
+			use = NAME_PROXIED;
+		}
+	}
+	return use;
 }
 
 bool evaluate_direct_address(const struct image *image, const char *name,

@@ -31,6 +31,7 @@ enum policy_reason {
 	POLICY_WRONG_METHOD,
 	POLICY_UNREGISTERED_QUERY,
 	POLICY_READ_ONLY,
+	POLICY_FLOW_CLOSED,
 };
 
 struct decision {
@@ -60,6 +61,7 @@ struct policy_identity {
 	uint32_t binaries[BINARY_MATCHES_MAX];
 	uint32_t count;
 	bool overflowed;
+	uint32_t marks; /* the sandbox's; judge the connection again when they change */
 };
 
 enum path_kind {
@@ -119,6 +121,9 @@ enum name_use {
 /* For DNS: whether some endpoint has the name, whichever binary asks. */
 enum name_use evaluate_name(const struct image *image, const char *name);
 
+/* The same in a sandbox with these marks. */
+enum name_use evaluate_name_marked(const struct image *image, const char *name, uint32_t marks);
+
 /* Whether every ROUTE_DIRECT endpoint for the name may reach the address. */
 bool evaluate_direct_address(const struct image *image, const char *name,
 			     const struct in6_addr *address);
@@ -163,3 +168,6 @@ struct decision evaluate_listen(const struct image *image, uint16_t port);
 /* Whether the endpoint's reach includes the address. */
 bool evaluate_reach(const struct image *image, const struct image_endpoint *endpoint,
 		    const struct in6_addr *address);
+
+/* The denial by the first of these marks, which names its flow rule. */
+struct decision evaluate_closed(const struct image *image, uint32_t marks);

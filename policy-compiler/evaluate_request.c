@@ -17,6 +17,8 @@ struct pool {
 	const char *method;
 	const struct operation *operation;
 	const struct image_matcher *allow, *deny;
+	bool audit;
+	uint32_t closed_by; /* marks that kept an allow from counting */
 };
 
 static bool within(const struct image *image, uint32_t start, const struct target *target)
@@ -123,10 +125,17 @@ static void pool_add(struct pool *pool, enum index_key key, const char *text, si
 
 	while (!pool->deny && index_search_next(&search, &id)) {
 		const struct image_matcher *matcher = &pool->connection->image->matchers[id];
+		uint32_t closed_by;
 
-		if (matcher->denies && meets(pool, matcher))
+		if ((pool->allow && !matcher->denies) || !meets(pool, matcher))
+			continue;
+		closed_by = endpoint_closed_by(
+			pool->connection, &pool->connection->image->endpoints[matcher->endpoint]);
+		if (matcher->denies)
 			pool->deny = matcher;
-		else if (!matcher->denies && !pool->allow && meets(pool, matcher))
+		else if (closed_by)
+			pool->closed_by |= closed_by;
+		else
 			pool->allow = matcher;
 	}
 }
@@ -165,9 +174,47 @@ static struct decision violation(const struct pool *pool, enum policy_reason rea
 {
 	struct decision decision = decide(pool->connection, pool->deciding, reason);
 
-	if (pool->deciding->audit)
+	if (pool->audit)
 		decision.verdict = POLICY_AUDIT;
 	return decision;
+}
+
+static struct decision closed(const struct pool *pool, uint32_t marks)
+{
+	struct decision decision = evaluate_closed(pool->connection->image, marks);
+
+	decision.endpoint = pool->deciding;
+	return decision;
+}
+
+/*
+ * A closed endpoint still decides, so that a mark never widens anything. But some requests pass
+ * with no allow (a stream, or any under `audit`), so an open one must stand behind it.
+ */
+static bool has_open_backing(struct pool *pool)
+{
+	const struct policy_connection *connection = pool->connection;
+	const struct image *image = connection->image;
+	bool backed = false;
+
+	if (!endpoint_closed_by(connection, pool->deciding)) {
+		pool->audit = pool->deciding->audit;
+		return true;
+	}
+	SPAN_FOREACH(host, image->words, connection->hosts) {
+		SPAN_FOREACH(id, image->words, image->hosts[*host].endpoints) {
+			const struct image_endpoint *endpoint = &image->endpoints[*id];
+
+			if (endpoint->protocol != pool->deciding->protocol ||
+			    endpoint_closed_by(connection, endpoint) ||
+			    !endpoint_applies(connection, endpoint, false) ||
+			    !within(image, endpoint->selects, pool->request->target))
+				continue;
+			backed = true;
+			pool->audit |= pool->deciding->audit && endpoint->audit;
+		}
+	}
+	return backed;
 }
 
 static struct decision conclude(const struct pool *pool)
@@ -176,6 +223,8 @@ static struct decision conclude(const struct pool *pool)
 	const struct image_matcher *matcher = pool->deny ?: pool->allow;
 	struct decision decision;
 
+	if (!matcher && pool->closed_by && !pool->audit)
+		return closed(pool, pool->closed_by);
 	if (!matcher)
 		return violation(pool, POLICY_NO_RULE);
 	decision = pool->deny ? violation(pool, POLICY_DENY_RULE)
@@ -249,6 +298,9 @@ struct decision evaluate_request(const struct policy_connection *connection,
 	if (!connection->inspected)
 		return decide(connection, pool.deciding, POLICY_GRANTED);
 
+	if (!has_open_backing(&pool))
+		return closed(&pool, endpoint_closed_by(connection, pool.deciding));
+
 	pool_add_http(&pool, request->method);
 	if (pool.deciding->protocol == PROTOCOL_WEBSOCKET)
 		return judge_websocket(&pool);
@@ -319,6 +371,9 @@ struct decision evaluate_operation(const struct policy_connection *connection,
 	/* There, `rest` relays an upgrade that it allows, whatever follows. */
 	if (pool.deciding->protocol == PROTOCOL_REST)
 		return evaluate_request(connection, request);
+
+	if (!has_open_backing(&pool))
+		return closed(&pool, endpoint_closed_by(connection, pool.deciding));
 
 	switch (operation->kind) {
 	case OPERATION_WEBSOCKET_TEXT:

@@ -184,11 +184,10 @@ static void add_protected(struct tree *tree, const char *given)
 
 	protect(tree, path);
 	VECTOR_FOREACH(mount, &builder->view.mounts) {
-		if (path_within(mount->host, path))
-			protect(tree, mount->inside);
-		else if (path_within(path, mount->host))
-			protect(tree, arena_format(&builder->arena, "%s/%s", mount->inside,
-						   path + strlen(mount->host)));
+		const char *alias = view_alias(&builder->view, mount, path);
+
+		if (alias)
+			protect(tree, alias);
 	}
 }
 
@@ -209,13 +208,32 @@ static size_t count_components(const char *path)
 	return count;
 }
 
+const char *path_problem(struct builder *builder, const char *listed,
+			 const struct view_path *resolved)
+{
+	const char *link = view_writable_link(&builder->view, resolved);
+
+	if (link)
+		return arena_format(
+			&builder->arena,
+			"goes through the symlink %s, which the sandbox could point elsewhere; list the real path",
+			link);
+	if (resolved->per_process)
+		return "is a different file for each process";
+	if (resolved->kind == FILE_ABSENT && strchr(listed, '*'))
+		return "looks like a glob, but file rules take plain paths, which cover all below them";
+	return count_components(resolved->path) > PATH_COMPONENTS_MAX
+		       ? "has more than 32 components"
+		       : NULL;
+}
+
 /* Leaving out a grant is safe, and lets the rest load; leaving out a deny is not. */
 static bool is_usable(struct tree *tree, const struct entry *entry)
 {
 	struct builder *builder = tree->builder;
 	const char *link = view_writable_link(&builder->view, &entry->resolved);
 	enum cause cause = link ? CAUSE_WRITABLE_LINK : CAUSE_UNUSABLE_PATH;
-	const char *problem = NULL;
+	const char *problem = path_problem(builder, entry->listed, &entry->resolved);
 
 	if (entry->origin == FILE_FROM_PROTECTED)
 		return true;
@@ -229,18 +247,6 @@ static bool is_usable(struct tree *tree, const struct entry *entry)
 	if (entry->resolved.per_process && entry->access == FILE_READ)
 		return false;
 
-	if (link)
-		problem = arena_format(
-			&builder->arena,
-			"goes through the symlink %s, which the sandbox could point elsewhere; list the real path",
-			link);
-	else if (entry->resolved.per_process)
-		problem = "is a different file for each process";
-	else if (entry->resolved.kind == FILE_ABSENT && strchr(entry->listed, '*'))
-		problem =
-			"looks like a glob, but file rules take plain paths, which cover all below them";
-	else if (count_components(entry->resolved.path) > PATH_COMPONENTS_MAX)
-		problem = "has more than 32 components";
 	if (!problem)
 		return true;
 	if (entry->access == FILE_DENY || builder->settings.items->hard_requirement)
@@ -392,16 +398,22 @@ static void check_for_landlock(struct builder *builder, const struct entry *entr
 			entry->listed, above);
 }
 
-static void emit(struct builder *builder, const struct entry *entry)
+uint32_t builder_file_above(const struct builder *builder, const char *path)
 {
-	const char *path = entry->resolved.path;
-	uint32_t above = builder->files.count - 1, flags = entry->flags;
-	const struct image_file *parent;
+	uint32_t above = builder->files.count - 1;
 
 	while (above != IMAGE_NONE &&
 	       !path_within(path, builder_string(builder, builder->files.items[above].path)))
 		above = builder->files.items[above].parent;
-	parent = above == IMAGE_NONE ? NULL : &builder->files.items[above];
+	return above;
+}
+
+static void emit(struct builder *builder, const struct entry *entry)
+{
+	const char *path = entry->resolved.path;
+	uint32_t above = builder_file_above(builder, path), flags = entry->flags;
+	const struct image_file *parent = above == IMAGE_NONE ? NULL : &builder->files.items[above];
+
 	if (is_overruled(builder, entry, parent))
 		return;
 

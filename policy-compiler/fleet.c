@@ -9,12 +9,14 @@
 
 struct link {
 	uint32_t from, to;
+	uint32_t closed_by; /* marks of `from` that shut it */
 };
 
 /* A path or a destination, and the members of the group that have it. */
 struct resource {
 	const char *text;
 	uint64_t holders;
+	uint64_t confined; /* those whose every channel shuts once they have read it */
 };
 
 struct resources {
@@ -39,45 +41,52 @@ struct group {
 	struct resources paths, destinations;
 };
 
-static const char *move_path(struct arena *arena, const char *path, const char *from,
-			     const char *to)
-{
-	return path_tidy(arena, arena_format(arena, "%s/%s", to, path + strlen(from)));
-}
-
 static const char *host_path(struct arena *arena, const struct image *image, const char *inside)
 {
 	for (uint32_t i = image->mount_count; i--;)
 		if (path_within(inside, image_text(image, image->mounts[i].inside)))
-			return move_path(arena, inside, image_text(image, image->mounts[i].inside),
+			return path_move(arena, inside, image_text(image, image->mounts[i].inside),
 					 image_text(image, image->mounts[i].host));
 	return inside;
 }
 
-static enum file_access access_inside(const struct image *image, const char *path)
+/* What a sandbox may do with a path, over all the names that it has for it. */
+struct use {
+	enum file_access access;
+	uint32_t marks;		  /* that reading sets by every name */
+	uint32_t write_closed_by; /* marks that close writing by every name */
+};
+
+static const struct use no_use = { FILE_DENY, UINT32_MAX, UINT32_MAX };
+
+static struct use add_name(struct use use, const struct image *image, const char *path)
 {
 	const struct image_file *rule = evaluate_file_rule(image, path);
 
-	return rule && !(rule->flags & FILE_PRIVATE) ? rule->access : FILE_DENY;
+	if (!rule || rule->flags & FILE_PRIVATE || rule->access == FILE_DENY)
+		return use;
+	return (struct use){
+		MAX(use.access, rule->access),
+		use.marks & rule->marks,
+		use.write_closed_by &
+			(rule->access == FILE_WRITE ? rule->write_closed_by : UINT32_MAX),
+	};
 }
 
-/* The widest access by any name that the sandbox has for a path of the host. */
-static enum file_access access_to(struct arena *arena, const struct image *image, const char *path)
+static struct use use_of(struct arena *arena, const struct image *image, const char *path)
 {
-	enum file_access access =
-		streq(host_path(arena, image, path), path) ? access_inside(image, path) : FILE_DENY;
+	struct use use =
+		streq(host_path(arena, image, path), path) ? add_name(no_use, image, path) : no_use;
 
 	for (uint32_t i = 0; i < image->mount_count; i++) {
 		const char *host = image_text(image, image->mounts[i].host);
 
 		if (path_within(path, host))
-			access = MAX(access,
-				     access_inside(image,
-						   move_path(arena, path, host,
-							     image_text(image,
-									image->mounts[i].inside))));
+			use = add_name(use, image,
+				       path_move(arena, path, host,
+						 image_text(image, image->mounts[i].inside)));
 	}
-	return access;
+	return use;
 }
 
 /* The host's paths at which the sandbox's access may change. Devices hold no data to pass on. */
@@ -94,18 +103,42 @@ static void list_paths(struct arena *arena, const struct image *image, text_vect
 		vector_push(paths, image_text(image, image->mounts[i].host));
 }
 
-static const char *shared_path(struct arena *arena, const struct image *writer,
-			       const struct image *reader)
+/* Reports the flow rules that leave this way out open, and strikes them from the link. */
+static void report_marked(struct fleet *fleet, struct link *link, const char *path,
+			  uint32_t closed_by)
 {
+	const struct fleet_member *writer = &fleet->members[link->from];
+
+	for (uint32_t i = 0; i < writer->image->flow_count; i++)
+		if (link->closed_by & ~closed_by & 1U << i)
+			json_append(fleet->report, "marked",
+				    json_pack("{s:o,s:o,s:o,s:o}", "writer",
+					      text_to_json(writer->name), "flow",
+					      text_to_json(image_text(writer->image,
+								      writer->image->flows[i].key)),
+					      "path", text_to_json(path), "reader",
+					      text_to_json(fleet->members[link->to].name)));
+	link->closed_by &= closed_by;
+}
+
+static const char *shared_path(struct fleet *fleet, struct arena *arena, struct link *link)
+{
+	const struct image *writer = fleet->members[link->from].image,
+			   *reader = fleet->members[link->to].image;
 	AUTO(free) text_vector paths = { 0 };
+	const char *first = NULL;
 
 	list_paths(arena, writer, &paths);
 	list_paths(arena, reader, &paths);
-	VECTOR_FOREACH(path, &paths)
-		if (access_to(arena, writer, *path) == FILE_WRITE &&
-		    access_to(arena, reader, *path) != FILE_DENY)
-			return *path;
-	return NULL;
+	VECTOR_FOREACH(path, &paths) {
+		struct use use = use_of(arena, writer, *path);
+
+		if (use.access != FILE_WRITE || use_of(arena, reader, *path).access == FILE_DENY)
+			continue;
+		first = first ?: *path;
+		report_marked(fleet, link, *path, use.write_closed_by);
+	}
+	return first;
 }
 
 /* One that the client may connect to, and that the other may connect to as well, or bind. */
@@ -116,12 +149,12 @@ static const char *shared_socket(struct arena *arena, const struct image *client
 		const char *path = image_text(client, client->sockets[i].path);
 
 		if (*path == '@' || evaluate_unix_socket(other, path).verdict == POLICY_ALLOW ||
-		    access_to(arena, other, host_path(arena, client, path)) == FILE_WRITE)
+		    use_of(arena, other, host_path(arena, client, path)).access == FILE_WRITE)
 			return path;
 		for (uint32_t j = 0; j < other->file_count; j++)
 			if (path_within(image_text(other, other->files[j].path), path) &&
-			    access_inside(other, image_text(other, other->files[j].path)) ==
-				    FILE_WRITE)
+			    add_name(no_use, other, image_text(other, other->files[j].path))
+					    .access == FILE_WRITE)
 				return image_text(other, other->files[j].path);
 	}
 	return NULL;
@@ -160,13 +193,18 @@ static void find_channel(struct fleet *fleet, uint32_t from, uint32_t to)
 {
 	const struct image *a = fleet->members[from].image, *b = fleet->members[to].image;
 	AUTO(arena_clear) struct arena arena = { 0 };
-	const char *path = shared_path(&arena, a, b);
+	struct link link = { from, to, UINT32_MAX };
+	const char *path = shared_path(fleet, &arena, &link);
 	const char *socket = shared_socket(&arena, a, b) ?: shared_socket(&arena, b, a);
 	const char *port = shared_port(&arena, a, b) ?: shared_port(&arena, b, a);
 
 	if (!path && !socket && !port)
 		return;
-	vector_push(&fleet->links, (struct link){ from, to });
+	/* Some connections outlast a mark: those that a kept rule makes, or that the other side
+	 * does. */
+	if (socket || port)
+		link.closed_by = 0;
+	vector_push(&fleet->links, link);
 	fleet->leaders.items[leader_of(fleet, from)] = leader_of(fleet, to);
 	json_append(fleet->report, "channels",
 		    json_pack("{s:o,s:o,s:s,s:o}", "from", text_to_json(fleet->members[from].name), "to",
@@ -180,12 +218,23 @@ static const struct image *image_of(const struct group *group, uint32_t index)
 	return group->fleet->members[group->members[index]].image;
 }
 
-static void add_resource(struct resources *resources, const char *text, uint64_t holders)
+static void add_resource(struct resources *resources, struct resource resource)
 {
+	uint64_t key[] = { resource.holders, resource.confined };
 	uint32_t id;
 
-	if (holders && intern_new(&resources->holders, &holders, sizeof(holders), &id))
-		vector_push(&resources->list, (struct resource){ text, holders });
+	if (resource.holders && intern_new(&resources->holders, key, sizeof(key), &id))
+		vector_push(&resources->list, resource);
+}
+
+static bool is_confined(const struct fleet *fleet, uint32_t member, uint32_t marks)
+{
+	if (!marks)
+		return false;
+	VECTOR_FOREACH(link, &fleet->links)
+		if (link->from == member && !(link->closed_by & marks))
+			return false;
+	return true;
 }
 
 static void collect_paths(struct group *group)
@@ -196,12 +245,19 @@ static void collect_paths(struct group *group)
 	for (uint32_t i = 0; i < group->count; i++)
 		list_paths(arena, image_of(group, i), &paths);
 	VECTOR_FOREACH(path, &paths) {
-		uint64_t readers = 0;
+		struct resource resource = { .text = *path };
 
-		for (uint32_t i = 0; i < group->count; i++)
-			readers |= access_to(arena, image_of(group, i), *path) != FILE_DENY ? BIT(i)
-											    : 0;
-		add_resource(&group->paths, *path, readers);
+		for (uint32_t i = 0; i < group->count; i++) {
+			struct use use = use_of(arena, image_of(group, i), *path);
+
+			if (use.access == FILE_DENY)
+				continue;
+			resource.holders |= BIT(i);
+			resource.confined |= is_confined(group->fleet, group->members[i], use.marks)
+						     ? BIT(i)
+						     : 0;
+		}
+		add_resource(&group->paths, resource);
 	}
 }
 
@@ -250,10 +306,12 @@ static void collect_ports(struct group *group, const char *host)
 		senders |= BIT(uses.items[i] % FLEET_GROUP_MAX);
 		if (i + 1 == uses.count || uses.items[i + 1] / FLEET_GROUP_MAX != port)
 			add_resource(&group->destinations,
-				     arena_format(&group->fleet->arena,
-						  strchr(host, ':') ? "[%s]:%u" : "%s:%u", host,
-						  port),
-				     MOVE_LEAVING(senders, 0));
+				     (struct resource){ .text = arena_format(&group->fleet->arena,
+									     strchr(host, ':')
+										     ? "[%s]:%u"
+										     : "%s:%u",
+									     host, port),
+							.holders = MOVE_LEAVING(senders, 0) });
 	}
 }
 
@@ -311,7 +369,7 @@ static void report_flows(struct group *group, const struct resource *path,
 	const struct fleet_member *members = group->fleet->members;
 
 	for (uint32_t reader = 0; reader < group->count; reader++) {
-		uint64_t senders = path->holders & BIT(reader)
+		uint64_t senders = path->holders & ~path->confined & BIT(reader)
 					   ? group->reaches[reader] & destination->holders
 					   : 0;
 
@@ -366,7 +424,7 @@ json_t *fleet_report(const struct fleet_member *members, size_t count)
 {
 	struct fleet fleet = {
 		.members = members,
-		.report = json_pack("{s:[],s:[]}", "channels", "findings"),
+		.report = json_pack("{s:[],s:[],s:[]}", "channels", "findings", "marked"),
 		.steps = PROOF_STEPS_DEFAULT,
 	};
 	bool complete = true;

@@ -19,6 +19,7 @@ struct fleet_member {
  *   "channels": [{from, to, kind: "path" | "socket" | "port", through}], one for each ordered pair;
  *   "findings": [{reader, path, sender, destination}]: what the reader reads can get to the sender
  *       and out, though no member that reads the path has the destination. One for each pair;
+ *   "marked": [{writer, flow, path, reader}]: a path that a flow rule leaves writable, for another;
  *   "undecided": whether some group was too large to search.
  * Paths are the host's, and directories that `run` makes private are no channel.
  */

@@ -202,7 +202,8 @@ bool image_same_files(const struct image *a, const struct image *b)
 	for (uint32_t i = 0; i < a->file_count; i++) {
 		const struct image_file *left = &a->files[i], *right = &b->files[i];
 
-		if (left->access != right->access ||
+		if (left->access != right->access || left->marks != right->marks ||
+		    left->write_closed_by != right->write_closed_by ||
 		    (left->flags & ~FILE_CREATE) != (right->flags & ~FILE_CREATE) ||
 		    !streq(image_text(a, left->path), image_text(b, right->path)))
 			return false;

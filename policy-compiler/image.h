@@ -17,6 +17,8 @@
 /* The same for binary ids and one path. A process whose chain has more is denied the network. */
 #define BINARY_MATCHES_MAX 32
 #define MIDDLEWARES_MAX 10
+/* Flow rule N sets bit N of a sandbox's marks. */
+#define FLOWS_MAX 32
 
 /* Offset of a NUL-terminated string. 0 is the empty string, which also stands for "unset". */
 typedef uint32_t text_ref;
@@ -83,6 +85,8 @@ enum file_flag {
 	FILE_CREATE = 1 << 4,
 	/* The cgroup mount: grants only the files of the workload's own cgroup below it. */
 	FILE_OWN_CGROUP = 1 << 5,
+	/* Grants what its parent does: it is there only to carry the marks of a flow rule. */
+	FILE_SPLIT = 1 << 6,
 };
 
 /*
@@ -97,6 +101,8 @@ struct image_file {
 	enum file_kind kind;
 	enum file_origin origin;
 	uint32_t flags;
+	uint32_t marks;		  /* set by reading under this rule */
+	uint32_t write_closed_by; /* marks that make it read-only */
 	struct location at;
 };
 
@@ -104,6 +110,14 @@ struct image_file {
 struct image_mount {
 	text_ref host;
 	text_ref inside;
+};
+
+/* In order of their keys. Any mark also closes `listen` and `unix_sockets`. */
+struct image_flow {
+	text_ref key;
+	struct span sources;	  /* texts: `after_reading`, resolved */
+	struct span closed_paths; /* texts: `close_writes`, resolved */
+	struct location at;
 };
 
 /* Processes */
@@ -155,6 +169,7 @@ struct image_rule {
 	text_ref name;
 	struct span endpoints; /* of image->endpoints */
 	struct span binaries;  /* ids, ascending */
+	uint32_t closed_by;    /* marks under which it grants nothing; its denies stay */
 	struct location at;
 };
 
@@ -280,6 +295,10 @@ struct image_grant {
 	uint32_t inspected; /* or IMAGE_NONE */
 	uint32_t catch_all; /* the first inspected one with no selector, or IMAGE_NONE */
 	uint32_t widest;    /* the one with the widest reach */
+	/* Marks that close the rule behind it that the fewest close, and those that close them all.
+	 */
+	uint32_t closed_by;
+	uint32_t closed_by_all;
 };
 
 /* In order of application. */
@@ -362,6 +381,7 @@ struct image_persisted {
 	TABLE(struct image_source, sources, source_count)                                          \
 	TABLE(struct image_file, files, file_count)                                                \
 	TABLE(struct image_mount, mounts, mount_count)                                             \
+	TABLE(struct image_flow, flows, flow_count)                                                \
 	TABLE(struct image_exec, execs, exec_count)                                                \
 	TABLE(struct image_socket, sockets, socket_count)                                          \
 	TABLE(struct image_rule, rules, rule_count)                                                \
@@ -454,8 +474,8 @@ const struct image_grant *image_find_grant(const struct image *image, uint32_t h
 
 /*
  * Compares what a reload may not change under running processes, as the policies wrote it: the
- * file, Landlock, process and resource sections and `unix_sockets`. Returns 0 if they agree, else
- * 1 and lines of "- old" and "+ new" for the caller to free.
+ * file, Landlock, process and resource sections, `unix_sockets` and the paths of flow rules.
+ * Returns 0 if they agree, else 1 and lines of "- old" and "+ new" for the caller to free.
  */
 int image_diff_fixed(const struct image *old, const struct image *new, char **ret_text);
 

@@ -19,3 +19,10 @@ bool index_search_next(struct index_search *search, uint32_t *ret_id);
 /* Whether an endpoint of one of the connection's hosts has its port, and one of its binaries. */
 bool endpoint_applies(const struct policy_connection *connection,
 		      const struct image_endpoint *endpoint, bool any_binary);
+
+/* Those of the connection's marks that have closed the endpoint. */
+static inline uint32_t endpoint_closed_by(const struct policy_connection *connection,
+					  const struct image_endpoint *endpoint)
+{
+	return connection->identity.marks & connection->image->rules[endpoint->rule].closed_by;
+}

@@ -227,6 +227,8 @@ static void add_grants(struct builder *builder, const struct site *site)
 		.catch_all =
 			endpoint->inspected && !endpoint->selector ? site->endpoint : IMAGE_NONE,
 		.widest = site->endpoint,
+		.closed_by = builder->rules.items[endpoint->rule].closed_by,
+		.closed_by_all = builder->rules.items[endpoint->rule].closed_by,
 	};
 
 	SPAN_FOREACH(binary, builder->words.items, builder->rules.items[endpoint->rule].binaries) {
@@ -255,6 +257,9 @@ static void merge_grants(struct builder *builder, uint32_t first)
 		if (grant->route == ROUTE_PROXY)
 			kept->route = ROUTE_PROXY;
 		kept->restricts |= grant->restricts;
+		kept->closed_by_all &= grant->closed_by;
+		if (__builtin_popcount(grant->closed_by) < __builtin_popcount(kept->closed_by))
+			kept->closed_by = grant->closed_by;
 		kept->inspected = MIN(kept->inspected, grant->inspected);
 		kept->catch_all = MIN(kept->catch_all, grant->catch_all);
 		if (endpoints[grant->widest].reach > endpoints[kept->widest].reach)

@@ -138,37 +138,6 @@ static int read_middleware(struct builder *builder, struct ordered *entry)
 	return read_config(builder, node_get(node, "config"), middleware);
 }
 
-/* Returns how many entries there are, once later files have replaced earlier ones'. */
-static size_t collect(struct builder *builder, struct ordered entries[MIDDLEWARES_MAX])
-{
-	size_t count = 0;
-
-	VECTOR_FOREACH(section, &builder->sections[SECTION_MIDDLEWARES]) {
-		if (node_expect_map(*section, NULL, builder->diagnostics))
-			continue;
-		NODE_FOREACH(node, *section) {
-			size_t slot = 0;
-
-			while (slot < count &&
-			       !streq(entries[slot].node->key->text, node->key->text))
-				slot++;
-			if (slot == MIDDLEWARES_MAX) {
-				(void)reject(builder, node->key,
-					     "a policy may have at most %d middlewares",
-					     MIDDLEWARES_MAX);
-				return 0;
-			}
-			if (slot < count)
-				builder_remark(builder, CAUSE_REPLACED, node->key->at,
-					       "`%s` replaces the entry of that name in %s",
-					       node->key->text, entries[slot].node->at.file);
-			entries[slot] = (struct ordered){ .node = node };
-			count = MAX(count, slot + 1);
-		}
-	}
-	return count;
-}
-
 static int compare_order(const void *a, const void *b)
 {
 	return COMPARE(((const struct ordered *)a)->order, ((const struct ordered *)b)->order);
@@ -177,11 +146,14 @@ static int compare_order(const void *a, const void *b)
 void compile_middlewares(struct builder *builder)
 {
 	struct ordered entries[MIDDLEWARES_MAX];
-	size_t count = collect(builder, entries);
+	const struct node *nodes[MIDDLEWARES_MAX];
+	size_t count = builder_merge_entries(builder, SECTION_MIDDLEWARES, nodes, MIDDLEWARES_MAX);
 
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
+		entries[i] = (struct ordered){ .node = nodes[i] };
 		if (read_middleware(builder, &entries[i]))
 			return;
+	}
 	qsort(entries, count, sizeof(*entries), compare_order);
 	for (size_t i = 0; i < count; i++) {
 		if (i && entries[i].order == entries[i - 1].order)

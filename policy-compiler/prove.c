@@ -26,8 +26,9 @@ static const char *keep(struct prover *prover, const char *text)
 	return text ? arena_text(prover->arena, text, strlen(text)) : NULL;
 }
 
-bool prover_confirm(struct prover *prover, const struct question *question)
+bool prover_confirm(struct prover *prover, const struct question *access)
 {
+	struct question question = *access;
 	AUTO(arena_clear) struct arena scratch = { 0 };
 	struct proof *proof = prover->proof;
 	struct view view = prover->view;
@@ -35,15 +36,17 @@ bool prover_confirm(struct prover *prover, const struct question *question)
 	const struct decision *allowed = &answers[CANDIDATE].decision;
 
 	view.arena = &scratch;
+	memcpy(question.after_reading, prover->history.reads, sizeof(question.after_reading));
+	question.read_count = prover->history.read_count;
 	prover_spend(prover, CONFIRMATION_COST);
 	SIDE_FOREACH(side)
-	if (question_ask(question, prover->images[side], &view, &answers[side]) ||
+	if (question_ask(&question, prover->images[side], &view, &answers[side]) ||
 	    (answers[side].decision.verdict == POLICY_DENY) != (side == BOUNDARY))
 		return false;
 	proof->result = PROOF_EXCEEDS;
-	proof->counterexample = *question;
-	proof->counterexample.subject = keep(prover, question->subject);
-	proof->counterexample.body = keep(prover, question->body);
+	proof->counterexample = question;
+	proof->counterexample.subject = keep(prover, question.subject);
+	proof->counterexample.body = keep(prover, question.body);
 	proof->reason = arena_format(
 		prover->arena, "%s%s allows what the boundary denies (%s)", allowed->rule,
 		allowed->at.line
@@ -79,16 +82,21 @@ bool prover_offer(struct prover *prover, const struct question *question)
 		       question->method ?: question_kind_name(question->kind), question->subject);
 }
 
-static enum level level_of(const struct image *image, const char *path, bool attached)
+static enum level level_of(const struct prover *prover, enum side side, const char *path,
+			   bool attached)
 {
+	const struct image *image = prover->images[side];
 	const struct image_file *rule = evaluate_file_rule(image, path);
 
 	/* A private home gives nothing of the host's, and is no access that a boundary is about. */
 	while (rule && rule->flags & FILE_RUN_ONLY &&
 	       (attached || rule->path == image->settings->home))
 		rule = rule->parent == IMAGE_NONE ? NULL : &image->files[rule->parent];
-	if (!rule || rule->access != FILE_READ)
-		return rule && rule->access == FILE_WRITE ? LEVEL_WRITE : LEVEL_NONE;
+	if (!rule || rule->access == FILE_DENY)
+		return LEVEL_NONE;
+	if (rule->access == FILE_WRITE &&
+	    !(evaluate_file_rule(image, path)->write_closed_by & prover->history.marks[side]))
+		return LEVEL_WRITE;
 	return rule->flags & FILE_OWN_CGROUP	   ? LEVEL_OWN_CGROUP
 	       : rule->flags & FILE_WORLD_READABLE ? LEVEL_WORLD_READABLE
 						   : LEVEL_READ;
@@ -124,17 +132,16 @@ static bool find_witness_in(struct prover *prover, const char *directory)
 /* Verdicts change only where a rule of either image begins. */
 static bool prove_files(struct prover *prover)
 {
-	const struct image *candidate = prover->images[CANDIDATE],
-			   *boundary = prover->images[BOUNDARY];
-
 	SIDE_FOREACH(side)
 	{
 		for (uint32_t i = 0; i < prover->images[side]->file_count; i++) {
 			const char *path = image_text(prover->images[side],
 						      prover->images[side]->files[i].path);
 
-			if (level_of(candidate, path, false) <= level_of(boundary, path, false) &&
-			    level_of(candidate, path, true) <= level_of(boundary, path, true))
+			if (level_of(prover, CANDIDATE, path, false) <=
+				    level_of(prover, BOUNDARY, path, false) &&
+			    level_of(prover, CANDIDATE, path, true) <=
+				    level_of(prover, BOUNDARY, path, true))
 				continue;
 			if (confirm_file(prover, path) || find_witness_in(prover, path) ||
 			    !prover->steps)
@@ -215,13 +222,17 @@ static bool prove_exec(struct prover *prover)
 static bool prove_socket(struct prover *prover, const char *path)
 {
 	return evaluate_unix_socket(prover->images[CANDIDATE], path).verdict != POLICY_DENY &&
-	       evaluate_unix_socket(prover->images[BOUNDARY], path).verdict == POLICY_DENY &&
+	       (prover->history.marks[BOUNDARY] ||
+		evaluate_unix_socket(prover->images[BOUNDARY], path).verdict == POLICY_DENY) &&
 	       prover_offer(prover, &(struct question){ .kind = QUESTION_SOCKET, .subject = path });
 }
 
 static bool prove_sockets(struct prover *prover)
 {
 	const struct image *candidate = prover->images[CANDIDATE];
+
+	if (prover->history.marks[CANDIDATE])
+		return false;
 
 	SIDE_FOREACH(side)
 	{
@@ -235,8 +246,9 @@ static bool prove_sockets(struct prover *prover)
 				return true;
 	}
 	SPAN_FOREACH(port, candidate->words, candidate->settings->listen_ports)
-		if (evaluate_listen(prover->images[BOUNDARY], (uint16_t)*port).verdict ==
-		    POLICY_DENY)
+		if (prover->history.marks[BOUNDARY] ||
+		    evaluate_listen(prover->images[BOUNDARY], (uint16_t)*port).verdict ==
+			    POLICY_DENY)
 			return prover_offer(
 				prover, &(struct question){ .kind = QUESTION_LISTEN,
 							    .subject = arena_format(prover->arena,
@@ -272,6 +284,55 @@ static bool prove_settings(struct prover *prover)
 	       prove_limit(prover, "millicores", asked->cpu_millicores, most->cpu_millicores);
 }
 
+typedef VECTOR(struct history) history_vector;
+
+/* A read that adds no mark under the boundary can only close more of the candidate. */
+static void extend_history(struct prover *prover, struct interner *seen, history_vector *histories)
+{
+	uint32_t id;
+
+	SIDE_FOREACH(side)
+	{
+		for (uint32_t i = 0; i < prover->images[side]->file_count; i++) {
+			const char *path = image_text(prover->images[side],
+						      prover->images[side]->files[i].path);
+			const struct image_file *ours =
+				evaluate_file_rule(prover->images[CANDIDATE], path);
+			const struct image_file *theirs =
+				evaluate_file_rule(prover->images[BOUNDARY], path);
+			struct history next = prover->history;
+
+			prover_spend(prover, sizeof(next));
+			if (!ours || ours->access == FILE_DENY || !theirs ||
+			    !(theirs->marks & ~next.marks[BOUNDARY]))
+				continue;
+			next.marks[CANDIDATE] |= ours->marks;
+			next.marks[BOUNDARY] |= theirs->marks;
+			next.reads[next.read_count++] = path;
+			if (intern_new(seen, next.marks, sizeof(next.marks), &id))
+				vector_push(histories, next);
+		}
+	}
+}
+
+/* Compares the two before any read, and after each set of reads that marks them differently. */
+static bool prove_histories(struct prover *prover)
+{
+	AUTO(interner_clear) struct interner seen = { 0 };
+	AUTO(free) history_vector histories = { 0 };
+
+	vector_push(&histories, (struct history){ 0 });
+	for (uint32_t i = 0; i < histories.count; i++) {
+		prover->history = histories.items[i];
+		if (prove_files(prover) || (!i && prove_exec(prover)) || prove_sockets(prover) ||
+		    prove_network(prover))
+			return true;
+		if (prover->images[BOUNDARY]->flow_count)
+			extend_history(prover, &seen, &histories);
+	}
+	return false;
+}
+
 enum proof_result policy_prove(const struct image *candidate, const struct image *boundary,
 			       const struct policy_context *context, struct proof *proof)
 {
@@ -286,8 +347,7 @@ enum proof_result policy_prove(const struct image *candidate, const struct image
 	proof->result = PROOF_WITHIN;
 	if (view_open(&prover.view, context, prover.arena, &diagnostics))
 		prover_doubt(&prover, "a mount cannot be resolved");
-	else if (!prove_files(&prover) && !prove_exec(&prover) && !prove_sockets(&prover) &&
-		 !prove_network(&prover))
+	else if (!prove_histories(&prover))
 		prove_settings(&prover);
 	if (!prover.steps)
 		prover_doubt(&prover,
@@ -322,6 +382,8 @@ static void list_arguments(const struct question *question, struct arena *arena,
 	add_option(words, "--body", question->body);
 	add_option(words, "--mcp-version", question->mcp_version);
 	add_option(words, "--resolves-to", question->resolves_to);
+	for (size_t i = 0; i < question->read_count; i++)
+		add_option(words, "--after-reading", question->after_reading[i]);
 }
 
 json_t *proof_arguments(const struct proof *proof)

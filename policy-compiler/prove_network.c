@@ -5,9 +5,10 @@
 
 /*
  * A longer chain shows nothing more. One program each can give the candidate its address, its
- * deciding endpoint and its allow, and the boundary its deciding endpoint and its deny.
+ * deciding endpoint, an open one behind that and its allow, and the boundary its deciding endpoint
+ * and its deny.
  */
-#define CHAIN_LENGTH_MAX 5
+#define CHAIN_LENGTH_MAX 6
 
 typedef VECTOR(struct address_range) point_vector;
 
@@ -91,6 +92,7 @@ static bool list_programs(struct network *network)
 			policy_identity_add(&program.identities[side], prover->images[side], *path,
 					    PATH_INVOKED);
 			is_listed |= program.identities[side].count;
+			program.identities[side].marks = prover->history.marks[side];
 		}
 		/* A sample for a glob stands for real files, even if a link happens to have its
 		 * name. */
@@ -253,8 +255,9 @@ static bool only_adds(const struct prover *prover, enum side side)
 			&image->endpoints[prover->endpoints[side].items[0]];
 		const struct image_endpoint *endpoint = &image->endpoints[*id];
 
-		if (endpoint_difference(first, endpoint) || first->route != endpoint->route ||
-		    first->tls_skip != endpoint->tls_skip || !first->host != !endpoint->host ||
+		if (prover->history.marks[side] || endpoint_difference(first, endpoint) ||
+		    first->route != endpoint->route || first->tls_skip != endpoint->tls_skip ||
+		    !first->host != !endpoint->host ||
 		    (endpoint != first && endpoint->protocol > PROTOCOL_REST))
 			return false;
 		SPAN_FOREACH(matcher, image->matchers, endpoint->matchers)

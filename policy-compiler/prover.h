@@ -21,12 +21,20 @@ enum side {
 
 #define SIDE_FOREACH(side) for (enum side side = CANDIDATE; (side) < SIDES; (side)++)
 
+/* What a sandbox has read, and the marks that this sets under each policy. */
+struct history {
+	uint32_t marks[SIDES];
+	const char *reads[FLOWS_MAX];
+	size_t read_count;
+};
+
 struct prover {
 	const struct image *images[SIDES];
 	struct proof *proof;
 	struct arena *arena;
 	struct view view;
 	uint64_t steps;
+	struct history history;
 
 	/* The connection at hand, and as much of a question about it as is known. */
 	struct policy_connection connections[SIDES];

@@ -28,6 +28,7 @@ struct inquiry {
 	struct policy_request request;
 	struct body_reader reader;
 	size_t operations;
+	uint32_t marks;
 	struct answer answer;
 };
 
@@ -322,10 +323,13 @@ static void ask_request(struct inquiry *inquiry, struct target *target)
 	}
 }
 
-static int ask_as(struct inquiry *inquiry, const struct policy_identity *identity)
+static int ask_as(struct inquiry *inquiry, struct policy_identity *identity)
 {
 	struct target target;
-	int err = ask_connection(inquiry, identity);
+	int err;
+
+	identity->marks = inquiry->marks;
+	err = ask_connection(inquiry, identity);
 
 	inquiry->operations = 0;
 	if (!err && inquiry->question->kind == QUESTION_REQUEST &&
@@ -344,7 +348,9 @@ static int ask_as_any_binary(struct inquiry *inquiry)
 			      best.decision.verdict != POLICY_ALLOW;
 	     id++) {
 		err = ask_as(inquiry, &(struct policy_identity){ .binaries = { id }, .count = 1 });
-		if (err || !inquiry->connection.first ||
+		if (err ||
+		    (!inquiry->connection.first &&
+		     inquiry->answer.decision.reason != POLICY_FLOW_CLOSED) ||
 		    (best.decision.rule && severity_of(inquiry->answer.decision.verdict) >=
 						   severity_of(best.decision.verdict)))
 			continue;
@@ -387,6 +393,15 @@ static const char *exception_to(const struct image *image, const struct image_fi
 	return NULL;
 }
 
+/* Overrules an allow, if some of these marks are set. */
+static void close_if_marked(struct inquiry *inquiry, uint32_t marks, const char *subject)
+{
+	if (inquiry->answer.decision.verdict == POLICY_DENY || !(marks & inquiry->marks))
+		return;
+	inquiry->answer.decision = evaluate_closed(inquiry->image, marks & inquiry->marks);
+	say(inquiry, "%s: %s", subject, policy_reason_text(POLICY_FLOW_CLOSED));
+}
+
 static void ask_file(struct inquiry *inquiry)
 {
 	struct view_path file = view_resolve(inquiry->view, inquiry->question->subject);
@@ -418,6 +433,11 @@ static void ask_file(struct inquiry *inquiry)
 							: file_origin_name(rule->origin),
 		    rule->flags & FILE_PRIVATE ? "; under `run` it is the sandbox's own" : "");
 	}
+	if (kind == QUESTION_WRITE)
+		close_if_marked(inquiry, rule->write_closed_by, file.path);
+	else if (rule->marks && decision->verdict == POLICY_ALLOW)
+		say(inquiry, "%s; reading it sets off the flow rule %s", inquiry->answer.detail,
+		    evaluate_closed(inquiry->image, rule->marks).rule);
 }
 
 static int ask_socket(struct inquiry *inquiry)
@@ -435,6 +455,7 @@ static int ask_socket(struct inquiry *inquiry)
 		*decision = evaluate_listen(inquiry->image, port);
 	}
 	say(inquiry, "%s: %s", subject, policy_reason_text(decision->reason));
+	close_if_marked(inquiry, UINT32_MAX, subject);
 	return 0;
 }
 
@@ -446,6 +467,12 @@ int question_ask(const struct question *question, const struct image *image,
 	};
 	int err = 0;
 
+	for (size_t i = 0; i < question->read_count; i++) {
+		const struct image_file *rule = evaluate_file_rule(
+			image, view_resolve(view, question->after_reading[i]).path);
+
+		inquiry.marks |= rule && rule->access != FILE_DENY ? rule->marks : 0;
+	}
 	if (question->kind == QUESTION_CONNECT || question->kind == QUESTION_REQUEST)
 		err = ask_network(&inquiry);
 	else if (question->kind == QUESTION_SOCKET || question->kind == QUESTION_LISTEN)

@@ -31,6 +31,9 @@ struct question {
 	const char *body;	 /* JSON as a client sends it, or a GraphQL document; or NULL */
 	const char *resolves_to; /* the name's address, if not a public one */
 	const char *mcp_version; /* if not the newest with sessions that the endpoint lists */
+	/* Paths that the sandbox has read, for flow rules. */
+	const char *after_reading[FLOWS_MAX];
+	size_t read_count;
 };
 
 struct answer {

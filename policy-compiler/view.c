@@ -22,17 +22,29 @@ const char *path_tidy(struct arena *arena, const char *path)
 	return *tidy || !*path ? tidy : "/";
 }
 
+const char *path_move(struct arena *arena, const char *path, const char *from, const char *to)
+{
+	return path_tidy(arena, arena_format(arena, "%s/%s", to, path + strlen(from)));
+}
+
 const char *view_host_path(const struct view *view, const char *path)
 {
 	for (uint32_t i = view->mounts.count; i--;) {
 		const struct policy_mount *mount = &view->mounts.items[i];
 
 		if (path_within(path, mount->inside))
-			return path_tidy(view->arena,
-					 arena_format(view->arena, "%s/%s", mount->host,
-						      path + strlen(mount->inside)));
+			return path_move(view->arena, path, mount->inside, mount->host);
 	}
 	return path;
+}
+
+const char *view_alias(const struct view *view, const struct policy_mount *mount, const char *host)
+{
+	if (path_within(mount->host, host))
+		return mount->inside;
+	return path_within(host, mount->host)
+		       ? path_move(view->arena, host, mount->host, mount->inside)
+		       : NULL;
 }
 
 /* For the *at() calls, with base_of(). No component but the last is a symlink. */

@@ -41,6 +41,9 @@ struct view_path view_resolve(const struct view *view, const char *path);
 /* Where a resolved path is on the host. */
 const char *view_host_path(const struct view *view, const char *path);
 
+/* The name that a mount gives to all or part of a host path, or NULL. */
+const char *view_alias(const struct view *view, const struct policy_mount *mount, const char *host);
+
 /* A link on the way that the workload could point elsewhere, or NULL. */
 const char *view_writable_link(const struct view *view, const struct view_path *resolved);
 
@@ -49,3 +52,6 @@ int view_open_directory(const struct view *view, const char *path);
 
 /* Drops repeated and trailing slashes and `.` components. */
 const char *path_tidy(struct arena *arena, const char *path);
+
+/* A path within `from`, as it would be within `to`. */
+const char *path_move(struct arena *arena, const char *path, const char *from, const char *to);

@@ -12,6 +12,7 @@ enum {
 	OPTION_ARGUMENTS,
 	OPTION_MCP_VERSION,
 	OPTION_RESOLVES_TO,
+	OPTION_AFTER_READING,
 	OPTION_JSON,
 	/* Plus an enum question_kind. */
 	OPTION_QUESTION,
@@ -60,6 +61,10 @@ static const struct argp_option options[] = {
 	  OPTION_RESOLVES_TO,
 	  "ADDRESS",
 	  .doc = "The name's address (default: a public one)" },
+	{ .name = "after-reading",
+	  OPTION_AFTER_READING,
+	  "PATH",
+	  .doc = "For flow rules: once the sandbox has read this; repeatable" },
 	{ .name = "json", OPTION_JSON, .doc = "Print JSON" },
 	{},
 };
@@ -165,6 +170,13 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		return 0;
 	case OPTION_RESOLVES_TO:
 		arguments->question.resolves_to = argument;
+		return 0;
+	case OPTION_AFTER_READING:
+		if (arguments->question.read_count == FLOWS_MAX)
+			argp_error(state, "give --after-reading at most %d times", FLOWS_MAX);
+		else
+			arguments->question.after_reading[arguments->question.read_count++] =
+				offline_absolute(&arguments->offline, argument);
 		return 0;
 	case OPTION_JSON:
 		arguments->json = true;

@@ -100,7 +100,9 @@ static int prove_containment(struct arguments *arguments)
 static int print_fleet(const struct arguments *arguments, const json_t *report)
 {
 	const json_t *findings = json_object_get(report, "findings"), *item;
-	enum proof_result result = json_array_size(findings)		? PROOF_EXCEEDS
+	const json_t *marked = json_object_get(report, "marked");
+	enum proof_result result = json_array_size(findings) || json_array_size(marked)
+					   ? PROOF_EXCEEDS
 				   : json_get_flag(report, "undecided") ? PROOF_UNDECIDED
 									: PROOF_WITHIN;
 	size_t i;
@@ -117,6 +119,10 @@ static int print_fleet(const struct arguments *arguments, const json_t *report)
 		printf("together: %s reads %s, and %s can send it to %s\n",
 		       json_get_string(item, "reader"), json_get_string(item, "path"),
 		       json_get_string(item, "sender"), json_get_string(item, "destination"));
+	json_array_foreach(marked, i, item)
+		printf("marked: under its flow rule %s, %s can still write %s, which %s reads\n",
+		       json_get_string(item, "flow"), json_get_string(item, "writer"),
+		       json_get_string(item, "path"), json_get_string(item, "reader"));
 	if (json_get_flag(report, "undecided"))
 		puts("undecided: too many sandboxes are linked to search them all");
 	else if (result == PROOF_WITHIN)

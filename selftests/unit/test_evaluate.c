@@ -280,6 +280,66 @@ static void providers_and_middleware_are_tied_to_hosts(void **state UNUSED)
 	assert_int_equal(fixture.image->middlewares->patterns.count, 2);
 }
 
+static enum policy_verdict after(const char *read, enum question_kind kind, const char *method,
+				 const char *subject)
+{
+	return fixture_ask((struct question){ kind,
+					      subject,
+					      { "/usr/bin/curl" },
+					      1,
+					      .method = method,
+					      .after_reading = { read },
+					      .read_count = 1 });
+}
+
+static void a_read_closes_what_its_flow_rule_does_not_keep(void **state UNUSED)
+{
+	const struct policy_mount mount = { "/data", "/mnt" };
+	const char *policy =
+		"filesystem_policy: {read_only: [/data, /mnt], read_write: [/out, /data/vcf/notes]}\nlisten: [1]\n"
+		"flow_rules: {f: {after_reading: [/data/vcf], keep_network: [kept, _inference], close_writes: [/out/pub]}}\n"
+		"network_policies:\n"
+		"  kept: {binaries: [/usr/bin/curl], endpoints: [" AT "access: read-only}]}\n"
+		"  lost: {binaries: [/usr/bin/curl], endpoints: [{host: b.example, port: 1}," AT
+		"access: full, deny_rules: [{path: /x}]}," AT
+		"path: /audit, enforcement: audit, access: read-only}," AT
+		"path: /mcp, protocol: mcp, rules: [{allow: {method: ping}}]}]}";
+
+	fixture_create("/data/vcf/", 0755);
+	fixture.context.mounts = &mount;
+	fixture.context.mount_count = 1;
+	fixture_compile(policy);
+	for (int marked = 0; marked < 2; marked++) {
+		const char *read = marked ? "/data/vcf/notes/a" : "/data/other";
+
+		assert_int_equal(after(read, QUESTION_CONNECT, NULL, "b.example:1") == POLICY_DENY,
+				 marked);
+		assert_int_equal(after(read, QUESTION_REQUEST, "PUT", "https://api.example/") ==
+					 POLICY_DENY,
+				 marked);
+		assert_int_equal(after(read, QUESTION_REQUEST, "PUT",
+				       "https://api.example/audit") == POLICY_DENY,
+				 marked);
+		assert_int_equal(after(read, QUESTION_REQUEST, "GET", "https://api.example/mcp") ==
+					 POLICY_DENY,
+				 marked);
+		assert_int_equal(after(read, QUESTION_WRITE, NULL, "/out/pub/a") == POLICY_DENY,
+				 marked);
+		assert_int_equal(after(read, QUESTION_LISTEN, NULL, "1") == POLICY_DENY, marked);
+		assert_int_equal(evaluate_name_marked(fixture.image, "b.example", marked) ==
+					 NAME_REFUSED,
+				 marked);
+		assert_allowed(after(read, QUESTION_REQUEST, "GET", "https://api.example/"));
+		assert_denied(after(read, QUESTION_REQUEST, "GET", "https://api.example/x"));
+		assert_allowed(after(read, QUESTION_WRITE, NULL, "/out/a"));
+		assert_denied(after(read, QUESTION_WRITE, NULL, "/data/vcf/a"));
+	}
+	assert_denied(after("/mnt/vcf/a", QUESTION_CONNECT, NULL, "b.example:1"));
+	assert_string_equal(fixture.answer.decision.rule, "f");
+	fixture.context.landlock = true;
+	fixture_assert_refused(policy, "needs the bpf-lsm back end");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -294,6 +354,7 @@ int main(void)
 		POLICY_TEST(json_rpc_and_mcp_methods),
 		POLICY_TEST(mcp_tool_arguments),
 		POLICY_TEST(providers_and_middleware_are_tied_to_hosts),
+		POLICY_TEST(a_read_closes_what_its_flow_rule_does_not_keep),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

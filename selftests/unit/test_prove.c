@@ -144,6 +144,18 @@ static void other_protocols(void **state UNUSED)
 			"--request");
 }
 
+static void flow_rules(void **state UNUSED)
+{
+#define FLOW(fields)                                                                               \
+	FILES("read_only: [/d], read_write: [/o]") "flow_rules: {f: {" fields "}}\n" POLICY_API("")
+	assert_narrower(FLOW("after_reading: [/d]"), FLOW("after_reading: [/d/a]"),
+			"--after-reading /d");
+	assert_narrower(FLOW("after_reading: [/d]"), FLOW("after_reading: [/d], keep_network: [r]"),
+			"--connect");
+	assert_narrower(FLOW("after_reading: [/d], close_writes: [/o/a]"),
+			FLOW("after_reading: [/d]"), "--write /o/a");
+}
+
 static void what_cannot_be_shown_is_undecided(void **state UNUSED)
 {
 	AUTO(proof_clear) struct proof proof = { .steps_max = 100 };
@@ -231,7 +243,10 @@ static const char *draw_policy(struct genome *genome)
 		text = FORMAT("%s  r%zu: {binaries: ['%s'], endpoints: [%s]}\n", text, i, binary,
 			      draw_endpoint(genome));
 	}
-	return text;
+	parts[0] = DRAW(genome, "/d", "/d/a", "/d/b");
+	parts[1] = DRAW(genome, "", "r0", "r0, r1", "r1, r2");
+	return FORMAT("%sflow_rules: {f: {after_reading: [%s], keep_network: [%s]}}", text,
+		      parts[0], parts[1]);
 }
 
 static struct question draw_access(uint64_t *seed)
@@ -254,6 +269,8 @@ static struct question draw_access(uint64_t *seed)
 		};
 	for (size_t i = 0; i < question.binary_count; i++)
 		question.binaries[i] = FIXTURE_PICK(seed, "/d/a", "/d/b", "/d/c", "/e/a");
+	question.after_reading[0] = FIXTURE_PICK(seed, "/d/c", "/d/a/c", "/d/b");
+	question.read_count = fixture_random(seed, 2);
 	question.method = FIXTURE_PICK(seed, "GET", "HEAD", "POST", "OPTIONS", "LOCK");
 	question.resolves_to = FIXTURE_PICK(seed, "11.0.0.1", "10.1.1.1", "192.168.0.1");
 	question.subject = FORMAT("https://%s:%s%s%s", host, port, path,
@@ -270,7 +287,9 @@ static void assert_no_access_exceeds(struct image *candidate, struct image *boun
 		bool allowed;
 
 		fixture.image = candidate;
-		allowed = fixture_ask(access) != POLICY_DENY;
+		allowed = fixture_ask(access) != POLICY_DENY &&
+			  (!access.read_count ||
+			   fixture_file(QUESTION_READ, access.after_reading[0]) == POLICY_ALLOW);
 		fixture.image = boundary;
 		if (allowed && fixture_ask(access) == POLICY_DENY)
 			fail_msg("\"within\", but %s %s\n%s", access.subject, fixture.answer.detail,
@@ -372,6 +391,22 @@ static void a_fleet_leaks_through_its_channels(void **state UNUSED)
 			"[]");
 }
 
+static void a_marked_sandbox_that_can_still_write_is_reported(void **state UNUSED)
+{
+#define MARKED(closed)                                                                             \
+	READER("read_write: [/out]")                                                               \
+	"flow_rules: {f: {after_reading: [/data], close_writes: [" closed "]}}"
+	const char *sender = FILES("read_only: [/out]") POLICY_API("");
+	AUTO(json_decref) json_t *open = report_on(WORDS(MARKED("/out/a"), sender));
+	AUTO(json_decref) json_t *shut = report_on(WORDS(MARKED("/out"), sender));
+
+	assert_string_equal(
+		json_get_string(json_array_get(json_object_get(open, "marked"), 0), "path"),
+		"/out");
+	assert_int_equal(json_array_size(json_object_get(shut, "marked")), 0);
+	assert_int_equal(json_array_size(json_object_get(shut, "findings")), 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -380,9 +415,11 @@ int main(void)
 		POLICY_TEST(requests),
 		POLICY_TEST(an_ancestor_can_bring_a_deny),
 		POLICY_TEST(other_protocols),
+		POLICY_TEST(flow_rules),
 		POLICY_TEST(what_cannot_be_shown_is_undecided),
 		POLICY_TEST(proofs_agree_with_the_evaluator),
 		POLICY_TEST(a_fleet_leaks_through_its_channels),
+		POLICY_TEST(a_marked_sandbox_that_can_still_write_is_reported),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
