@@ -11,7 +11,15 @@ static const struct {
 	const char *method;
 	const char *path;
 } inference_calls[] = {
-	{ "POST", "/chat/completions" },      { "POST", "/completions" }, { "POST", "/responses" },
-	{ "POST", "/responses/compact" },     { "POST", "/embeddings" },  { "POST", "/messages" },
-	{ "POST", "/messages/count_tokens" }, { "GET", "/models" },	  { "GET", "/models/*" },
+	{ "POST", "/chat/completions" },
+	{ "POST", "/completions" },
+	{ "POST", "/responses" },
+	{ "POST", "/responses/compact" },
+	{ "POST", "/embeddings" },
+	{ "POST", "/messages" },
+	{ "POST", "/messages/count_tokens" },
+	{ "GET", "/models" },
+	{ "GET", "/models/*" },
+	/* Its WebSocket form gets this far, to be told to use HTTP. */
+	{ "GET", "/responses" },
 };

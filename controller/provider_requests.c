@@ -79,7 +79,6 @@ static int refresh_users(struct request *request, uid_t owner, const char *provi
 		if (err) {
 			request_notice(request, "sandbox '%s' cannot take the new provider",
 				       sandbox->name);
-			request->bad_input |= err == -EINVAL;
 			return err;
 		}
 		events_note(AUDIT_KIND_POLICY, sandbox, &request->caller, "provider-rotate",
@@ -111,6 +110,7 @@ static int replace(struct request *request, uid_t owner, json_t *record)
 			refresh_users(request, owner, name, same_profile);
 		request->failure = cause;
 	}
+	request->bad_input = err == -EINVAL;
 	return err;
 }
 

@@ -2,7 +2,7 @@
 /* The JSON around a GraphQL document: requests, batches, persisted queries, WebSocket messages. */
 #include "policy-compiler/graphql.h"
 
-#include <openssl/sha.h>
+#include <sha2.h>
 
 /* The members by which common servers name a stored document. */
 #define STORED_ID_KEYS "id", "documentId", "doc_id", "queryId", "operationId"
@@ -56,14 +56,9 @@ static int read_hash(struct body_reader *reader, const json_t *request, const ch
 
 static bool is_hash_of(const char *hash, const char *document)
 {
-	unsigned char digest[SHA256_DIGEST_LENGTH];
-	char text[2 * SHA256_DIGEST_LENGTH + 1];
+	char digest[SHA256_DIGEST_STRING_LENGTH];
 
-	if (!SHA256((const unsigned char *)document, strlen(document), digest))
-		return false;
-	for (size_t i = 0; i < sizeof(digest); i++)
-		snprintf(text + 2 * i, sizeof(text) - 2 * i, "%02x", digest[i]);
-	return streq(hash, text);
+	return streq(hash, SHA256Data((const uint8_t *)document, strlen(document), digest));
 }
 
 static void visit_stored(struct body_reader *reader, const char *id)

@@ -199,6 +199,10 @@ static bool rewrite_field(struct credentials *credentials, struct head *head, st
 	if (digits) {
 		if (!substitute(credentials, &decoded, IN_TEXT, refusal))
 			return false;
+		/* In https://$TOKEN@host, the client took the placeholder's colon for the
+		 * separator. */
+		if (!memchr(decoded.data, ':', decoded.length))
+			append_text(&decoded, ":");
 		append_base64(&encoded, decoded.data, decoded.length);
 		scrub_add_exact(credentials->scrub, buffer_text(&encoded), digits);
 		value = head_printf(head, BASIC_SCHEME "%s", buffer_text(&encoded));

@@ -138,7 +138,11 @@ static void on_head(struct filter *filter, enum direction direction, struct head
 {
 	if (direction == RESPONSE)
 		filter_pass_head(filter, direction, head);
-	else if (head->upgrade || !is_call(head))
+	else if (head->upgrade) /* On this status, and no other, Codex turns to HTTP at once. */
+		refuse_request(filter->exchange, STATUS_UPGRADE_REQUIRED,
+			       "invalid_inference_request",
+			       "an inference route does not serve WebSocket; call it over HTTP");
+	else if (!is_call(head))
 		refuse_request(filter->exchange, 0, NULL,
 			       "this host is an inference route, which serves only model calls");
 	else

@@ -8,7 +8,7 @@ filesystem_policy:
 network_policies:
   model_catalogue:
     endpoints:
-      - { host: models.dev, port: 443, protocol: rest, access: read-only }
+      - { host: models.opencode.ai, port: 443, protocol: rest, access: read-only }
     binaries:
       - path: /usr/**/node_modules/opencode-*/**
       - path: ~/**/node_modules/opencode-*/**

@@ -18,6 +18,9 @@ endpoints:
       - allow: { method: POST, path: /v1/messages/count_tokens }
       - allow: { method: GET, path: /v1/models }
       - allow: { method: GET, path: /api/hello } # its connectivity check
+      # What your organisation has set for it.
+      - allow: { method: GET, path: /api/claude_code/settings }
+      - allow: { method: GET, path: /api/claude_code/policy_limits }
 binaries:
   - "/usr/**/node_modules/@anthropic-ai/**"
   - "~/**/node_modules/@anthropic-ai/**"
