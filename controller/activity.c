@@ -4,6 +4,7 @@
 #include "controller/audit/format.h"
 #include "controller/audit/rule.h"
 #include "controller/events_settings.h"
+#include "controller/proposals.h"
 
 static json_t *describe_violation(const struct audit_event *event)
 {
@@ -78,6 +79,9 @@ static int handle_activity(struct request *request)
 		if (caller_controls(&request->caller, source->audit.label.owner) &&
 		    (id || !source->removed_ns))
 			json_append(reply, "sources", describe_source(source, since));
+	if (json_get_flag(request->message.body, "proposals"))
+		json_object_set_new(reply, "proposals",
+				    proposals_list(&request->caller, NULL, false));
 	json_object_set_new(reply, "unforwarded", json_integer((json_int_t)settings_unforwarded()));
 	return 0;
 }

@@ -6,6 +6,7 @@
 #include "controller/audit/wire.h"
 #include "controller/events_kernel.h"
 #include "controller/events_settings.h"
+#include "controller/proposals.h"
 #include "loader/kernel.h"
 
 #include <pwd.h>
@@ -283,6 +284,7 @@ void events_sandbox_removed(const struct sandbox *sandbox)
 		return;
 	events_sync();
 	kernel_events_forget(source);
+	proposals_forget(sandbox);
 	source->removed_ns = audit_now();
 	arm(WATCH_COMMIT, COMMIT_NS);
 }

@@ -65,25 +65,24 @@ static uint64_t end_of(const struct audit_event *event)
 	return event->time_ns + event->span_ns;
 }
 
-static void remember(struct audit_event **recent, struct audit_event event)
+static void remember(struct audit_event **recent, const struct audit_event *event)
 {
 	struct audit_event **stalest = recent, *copy;
 
-	event.ancestors = audit_string(NULL);
 	for (struct audit_event **slot = recent; slot < recent + RECENT_MAX; slot++) {
 		if (!*slot) {
 			stalest = slot;
 			break;
 		}
-		if (audit_event_compare(*slot, &event) == 0) {
-			audit_event_fold(*slot, &event);
-			(*slot)->pid = event.pid;
+		if (audit_event_compare(*slot, event) == 0) {
+			audit_event_fold(*slot, event);
+			(*slot)->pid = event->pid;
 			return;
 		}
 		if (end_of(*slot) < end_of(*stalest))
 			stalest = slot;
 	}
-	copy = audit_event_copy(&event);
+	copy = audit_event_copy(event);
 	if (copy) {
 		free(*stalest);
 		*stalest = copy;
@@ -94,11 +93,12 @@ void source_count(struct source *source, const struct audit_event *event)
 {
 	source->counts[event->kind][event->verdict] += event->count;
 	if (audit_is_violation(event))
-		remember(source->recent + (audit_is_network(event->kind) ? RECENT_MAX : 0), *event);
+		remember(source->recent + (audit_is_network(event->kind) ? RECENT_MAX : 0), event);
 }
 
 static void forget_recent(struct source *source)
 {
+	json_decref(MOVE(source->proposals));
 	for (size_t i = 0; i < ARRAY_SIZE(source->recent); i++)
 		free(MOVE(source->recent[i]));
 }

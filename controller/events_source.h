@@ -14,6 +14,9 @@ struct source {
 	uint64_t counts[AUDIT_KIND_COUNT][AUDIT_VERDICT_COUNT];
 	/* Owned; repeats are folded in. The network's are the second half. */
 	struct audit_event *recent[2 * RECENT_MAX];
+	/* The advisor's: see proposals.c. NULL until it is first needed. */
+	json_t *proposals;
+	uint64_t advisor_debt_ns;
 	uint64_t unwritten;   /* events that the store refused, not yet reported */
 	uint64_t kernel_lost; /* how much of the kernel's count has been reported */
 	/* A removed sandbox's source stays a little, for late events and for `run`'s summary. */

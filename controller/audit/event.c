@@ -46,6 +46,8 @@ int audit_event_compare(const struct audit_event *a, const struct audit_event *b
 		struct audit_text left = a->texts[i], right = b->texts[i];
 		int order;
 
+		if (i == AUDIT_FIELD_ANCESTORS)
+			continue;
 		if (left.size != right.size)
 			return left.size < right.size ? -1 : 1;
 		if (left.size && (order = memcmp(left.data, right.data, left.size)))

@@ -139,7 +139,8 @@ static inline bool audit_is_network(enum audit_kind kind)
 /* Adds the repeat's count and times to those of `kept`. */
 void audit_event_fold(struct audit_event *kept, const struct audit_event *repeat);
 
-/* Orders events by what happened, whenever and however often, and whichever process id did it. */
+/* Orders events by what happened, whenever and however often, and whatever the pid and ancestors.
+ */
 int audit_event_compare(const struct audit_event *a, const struct audit_event *b);
 
 /* A copy with its texts, each also ended by NUL, in one block for free(); NULL without memory. */

@@ -148,7 +148,9 @@ void audit_journal_add(struct audit_journal *journal, struct audit_source *sourc
 
 		if (!entry)
 			break;
-		if (entry->event.pid == event->pid && !audit_event_compare(&entry->event, event)) {
+		if (entry->event.pid == event->pid &&
+		    audit_text_equal(entry->event.ancestors, event->ancestors) &&
+		    !audit_event_compare(&entry->event, event)) {
 			audit_event_fold(&entry->event, event);
 			return;
 		}

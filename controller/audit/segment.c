@@ -3,12 +3,7 @@
 
 #include "common/file.h"
 
-#include <dlfcn.h>
-#include <openssl/opensslv.h>
-#include <openssl/sha.h>
-
-#define QUOTE(number) #number
-#define LIBCRYPTO(version) "libcrypto.so." QUOTE(version)
+#include <sha2.h>
 
 struct audit_segment_name audit_segment_name(uint32_t number)
 {
@@ -69,23 +64,14 @@ int audit_header_write(int fd, uint32_t segment, const struct audit_link *link)
 	return written == sizeof(header) ? 0 : -ENOSPC;
 }
 
-int audit_link_extend(struct audit_link *link, struct audit_block *block)
+void audit_link_extend(struct audit_link *link, struct audit_block *block)
 {
-	/* Loaded on first use: linking OpenSSL would slow the start of every command. */
-	static __typeof__(SHA256) *sha256;
-
-	if (!sha256) {
-		void *library = dlopen(LIBCRYPTO(OPENSSL_SHLIB_VERSION), RTLD_LAZY);
-
-		sha256 = library ? dlsym(library, "SHA256") : NULL;
-		if (!sha256)
-			return -ELIBACC;
-	}
+	SHA2_CTX context;
 
 	memcpy(block->hash, link->hash, sizeof(block->hash));
-	if (!sha256((const uint8_t *)block, block->size, link->hash))
-		return -ENOMEM;
+	SHA256Init(&context);
+	SHA256Update(&context, (const uint8_t *)block, block->size);
+	SHA256Final(link->hash, &context);
 	memcpy(block->hash, link->hash, sizeof(block->hash));
 	link->sequence = block->sequence + block->record_count;
-	return 0;
 }

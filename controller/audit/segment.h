@@ -40,4 +40,4 @@ int audit_header_read(int fd, struct audit_file_header *ret_header);
 int audit_header_write(int fd, uint32_t segment, const struct audit_link *link);
 
 /* Moves the link past the block, which is left holding the hash that it ought to have. */
-int audit_link_extend(struct audit_link *link, struct audit_block *block);
+void audit_link_extend(struct audit_link *link, struct audit_block *block);

@@ -191,9 +191,7 @@ int audit_store_append(struct audit_store *store, struct audit_block *block)
 			return err;
 	}
 	block->sequence = head.sequence;
-	err = audit_link_extend(&head, block);
-	if (err)
-		return err;
+	audit_link_extend(&head, block);
 
 	written = pwrite(store->fd, block, block->size, (off_t)store->size);
 	if (written != (ssize_t)block->size) {

@@ -56,14 +56,11 @@ static int check_block(struct walk *walk, const struct audit_reader *reader,
 	struct audit_link *head = &walk->proof.head;
 	uint64_t expected = head->sequence;
 	uint8_t stored[AUDIT_HASH_SIZE];
-	int err;
 
 	if (block->sequence > expected)
 		return report_gap(walk, block->sequence, "inside a segment");
 	memcpy(stored, block->hash, sizeof(stored));
-	err = audit_link_extend(head, block);
-	if (err)
-		return fail(walk->failure, err, "cannot hash with OpenSSL: %m");
+	audit_link_extend(head, block);
 	if (memcmp(stored, head->hash, sizeof(stored)) != 0)
 		return fail(walk->failure, EBADMSG,
 			    "the block that starts with record %" PRIu64

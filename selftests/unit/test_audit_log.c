@@ -184,6 +184,7 @@ static void test_every_field_comes_back(UNUSED void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(events); i++) {
 		assert_int_equal(audit_block_next(block, &cursor), 1);
 		assert_int_equal(audit_event_compare(&cursor.event, &events[i]), 0);
+		assert_true(audit_text_equal(cursor.event.ancestors, events[i].ancestors));
 		assert_int_equal(cursor.event.pid, events[i].pid);
 		assert_int_equal(cursor.event.time_ns, events[i].time_ns);
 		assert_int_equal(cursor.event.count, events[i].count);
