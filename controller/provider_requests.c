@@ -3,6 +3,7 @@
 #include "common/inference.h"
 #include "controller/core.h"
 #include "controller/events.h"
+#include "controller/inference.h"
 #include "controller/provider_record.h"
 #include "controller/provider_store.h"
 #include "policy-compiler/target.h"
@@ -278,6 +279,20 @@ static int handle_detach(struct request *request)
 	return update(request, sandbox, settings, "provider-detach", provider);
 }
 
+/* The scheme and the path may be defaults, so the user is shown them. */
+static void show_backend(struct request *request, const struct sandbox *sandbox)
+{
+	AUTO(json_decref) json_t *route = NULL;
+	struct failure ignored;
+
+	if (inference_route(sandbox->owner, json_object_get(sandbox->settings, "inference"), &route,
+			    &ignored) == 0)
+		request_notice(request, "model calls go to %s://%s:%lld%s",
+			       json_get_flag(route, "tls") ? "https" : "http",
+			       json_get_string(route, "host"), json_get_integer(route, "port"),
+			       json_get_string(route, "base_path"));
+}
+
 static int handle_inference_set(struct request *request)
 {
 	const char *provider = argument(request, "provider"), *model = argument(request, "model");
@@ -303,7 +318,10 @@ static int handle_inference_set(struct request *request)
 					  streq(vendor, INFERENCE_HOST) ? NULL : vendor, "url",
 					  argument(request, "url"))))
 		return request_fail(request, ENOMEM, "%m");
-	return update(request, sandbox, settings, "inference-set", provider);
+	err = update(request, sandbox, settings, "inference-set", provider);
+	if (!err)
+		show_backend(request, sandbox);
+	return err;
 }
 
 static int handle_inference_clear(struct request *request)

@@ -62,7 +62,7 @@ static bool is_downgraded(const struct exchange *exchange)
 {
 	const struct destination *destination = &exchange_session(exchange)->destination;
 
-	return !destination->tls && destination->port == PORT_HTTPS;
+	return !destination->tls && destination->port % 1000 == PORT_HTTPS; /* or 8443, 9443... */
 }
 
 static bool permits(struct substitution *substitution, const struct credential *credential)

@@ -20,6 +20,7 @@ struct messages {
 		CLOSED
 	} state;
 	struct refusal refusal; /* Set with WEBSOCKET_POLICY_VIOLATION. */
+	size_t charged;		/* To the sandbox, for the messages being gathered. */
 };
 
 static struct messages *messages_of(struct websocket *side)
@@ -163,6 +164,18 @@ static void close_both(struct messages *messages, enum direction culprit,
 	filter_pass_end(filter, RESPONSE, NULL);
 }
 
+/* Returns whether the sandbox is still within its share of the proxy's memory. */
+static bool charge(struct messages *messages)
+{
+	struct tenant *tenant = exchange_session(messages->filter.exchange)->tenant;
+
+	tenant->collected_size -= messages->charged;
+	messages->charged = messages->sides[REQUEST].gathered.length +
+			    messages->sides[RESPONSE].gathered.length;
+	tenant->collected_size += messages->charged;
+	return !messages->charged || tenant->collected_size <= SANDBOX_COLLECTED_SIZE_MAX;
+}
+
 static void on_head(struct filter *filter, enum direction direction, struct head *head)
 {
 	struct messages *messages = CONTAINER_OF(filter, struct messages, filter);
@@ -191,6 +204,9 @@ static void on_data(struct filter *filter, enum direction direction, const char 
 		filter_pass_data(filter, direction, out.data, out.length);
 	if (status)
 		close_both(messages, direction, status);
+	if (!charge(messages))
+		refuse_request(filter->exchange, STATUS_UNAVAILABLE, "limit_exceeded",
+			       "the sandbox has too many messages waiting to be inspected");
 }
 
 static void on_end(struct filter *filter, enum direction direction, struct head *trailers)
@@ -220,6 +236,7 @@ static void on_destroy(struct filter *filter)
 
 	websocket_clear(&messages->sides[REQUEST]);
 	websocket_clear(&messages->sides[RESPONSE]);
+	charge(messages);
 }
 
 struct message_helpers *messages_install(struct exchange *exchange)

@@ -79,6 +79,15 @@ def test_secret_goes_only_to_bound_host_path_and_program(sandbox, providers, int
     assert site.requests[-1].headers["Authorization"] == f"Bearer {SECRET}"
 
 
+def test_run_with_a_provider_never_passes_the_real_value(osbpf, providers, site):
+    providers.add(profile(site)).check()
+    shown = osbpf("run", *ATTACHED, "--env", "API_KEY", "--", "sh", "-c",
+                  f'echo $API_KEY; curl -s -H "X-Key: $API_KEY" {site.url}',
+                  env={"API_KEY": SECRET}).check()
+    assert shown == f"{PLACEHOLDER}\nGET /"
+    assert site.requests[0].headers["X-Key"] == SECRET
+
+
 def test_unknown_placeholder_and_stripped_tls_fail(box, site):
     unknown = box.curl("-H", "X-Key: openshell:resolve:env:OTHER", site.url)
     assert (unknown.status, unknown.json()["error"]) == (500, "credential_unavailable")

@@ -106,6 +106,7 @@ def test_url_names_a_plain_back_end_and_its_base_path(sandbox, providers, intern
         refused = route(box, *options)
         assert refused.returncode == 2 and words in refused.stderr, refused
 
+    assert "https://models.example:8000/v1" in route(box).stderr
     route(box, "--url", f"{site.url}/openai/v1/").check()
     assert box.curl(*CALL, f"{LOCAL}/v1/embeddings").body == "POST /openai/v1/embeddings"
     assert site.requests[0].headers["Api-Key"] == SECRET

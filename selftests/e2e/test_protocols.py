@@ -7,7 +7,7 @@ import urllib.parse
 
 import pytest
 
-from harness.clients import outside
+from harness.clients import PYTHON, outside
 from harness.instance import endpoint
 from harness.process import ROOT
 from harness.providers import WebSocketClient, WebSocketEcho
@@ -235,6 +235,17 @@ def test_redactor_covers_bodies_and_websocket_text(sandbox, internet, site, plac
     place("mixed", b"\xff" + text.encode() + b"\xc3 " + KEY.encode())
     assert box.curl("--data-binary", "@mixed", site.url).status == 200
     assert site.requests[-1].body == b"\xff" + redacted.encode() + b"\xc3 [REDACTED]"
+
+
+def test_redactor_is_not_passed_by_bytes_that_are_not_http(sandbox, internet):
+    internet.tcp("raw.example", 7000)
+    send = ("import socket; s = socket.create_connection(('raw.example', 7000));"
+            f"s.sendall(b'\\0{KEY}'); print(s.recv(99))")
+    box = sandbox(endpoints=[endpoint("raw.example", 7000)])
+    assert KEY in box.run(PYTHON, "-c", send).check()
+    box.reload(endpoints=[endpoint("raw.example", 7000)],
+               network_middlewares=redactor("raw.example"))
+    assert KEY not in box.run(PYTHON, "-c", send).stdout
 
 
 def test_redactor_that_cannot_do_its_work(sandbox, site, place):
