@@ -171,7 +171,6 @@ struct osbpf_read_key {
 
 /* The read that set a mark. */
 struct osbpf_read {
-	__u64 time; /* CLOCK_BOOTTIME, in nanoseconds */
 	__u32 pid;
 	char path[OSBPF_READ_PATH_SIZE]; /* cut to fit */
 };

@@ -14,7 +14,7 @@
 #define OSBPF_BINARY_IDS_MAX 32
 /* These two make a row fill, and not exceed, one of the kernel's allocation sizes. */
 #define OSBPF_PAGE_CELLS 112
-#define OSBPF_PATTERN_SIZE 56
+#define OSBPF_PATTERN_SIZE 52
 
 enum osbpf_table {
 	OSBPF_TABLE_BINARIES,
@@ -108,6 +108,9 @@ enum osbpf_route {
 /* The patterns are there for whoever dumps the map, and are cut to fit. */
 struct osbpf_grant {
 	enum osbpf_route route;
+	/* The marks that close one of the rules behind it, and those that close them all. */
+	__u32 closed_by;
+	__u32 closed_by_all;
 	char rule[OSBPF_LABEL_SIZE];
 	char host[OSBPF_PATTERN_SIZE];
 	char binary[OSBPF_PATTERN_SIZE];
@@ -145,12 +148,15 @@ struct osbpf_socket {
 	/* A peer with this port is shown as `dialled`. 0 when nothing was rewritten. */
 	__u32 rewritten_port;
 	struct osbpf_endpoint dialled;
+	/* That of its row in osbpf_direct, which goes at close() while data may still be queued. */
+	__u32 closed_by;
 };
 
 /* A direct connection, by socket cookie, kept so that a reload can judge it again. */
 struct osbpf_direct {
 	__u32 complete; /* the rest is filled in */
 	__u32 revoked;
+	__u32 closed_by;
 	__u32 serial;
 	struct osbpf_address target;
 	struct osbpf_flow flow;

@@ -74,7 +74,7 @@ static __always_inline void event_send(struct osbpf_sandbox *sandbox, struct osb
 	size = sizeof(*event) + event->target_length + event->rule_length + event->chain_length;
 
 	event_count(&sandbox->counters, event);
-	if (!event_within_share(sandbox, event->time, size)) {
+	if (event->kind != OSBPF_EVENT_MARK && !event_within_share(sandbox, event->time, size)) {
 		__sync_fetch_and_add(&sandbox->counters.events_lost, 1);
 		return;
 	}

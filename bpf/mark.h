@@ -26,7 +26,6 @@ __noinline int mark_note_read(__u32 sandbox, __u32 rule, __u64 path_address, __u
 	read = bpf_map_lookup_elem(&osbpf_reads, &key);
 	if (!read)
 		return 0;
-	read->time = bpf_ktime_get_boot_ns();
 	read->pid = task_process_id(task_current());
 	if (length >= sizeof(read->path))
 		length = sizeof(read->path) - 1;

@@ -13,6 +13,7 @@ struct dial {
 	struct net_report report; /* `peer` is what the program asked for */
 	struct osbpf_endpoint actual;
 	struct osbpf_grant_key grant;
+	__u32 marks, closed_by;
 	__u32 takes_ipv6; /* the hook can name an IPv6 address */
 	__u32 named;	  /* the address is synthetic */
 };
@@ -83,7 +84,7 @@ int osbpf_sock_create(struct bpf_sock *socket)
 SEC("cgroup/sock_release")
 int osbpf_sock_release(struct bpf_sock *socket)
 {
-	const struct osbpf_socket *stamp = bpf_sk_storage_get(&osbpf_sockets, socket, NULL, 0);
+	struct osbpf_socket *stamp = bpf_sk_storage_get(&osbpf_sockets, socket, NULL, 0);
 	const struct osbpf_direct *direct;
 	__u64 cookie;
 
@@ -91,9 +92,11 @@ int osbpf_sock_release(struct bpf_sock *socket)
 		return ALLOW;
 	cookie = bpf_get_socket_cookie(socket);
 	direct = bpf_map_lookup_elem(&osbpf_direct, &cookie);
-	/* What a revoked socket still has queued must not get out once its row is gone. */
+	/* What the socket still has queued stays under the row's terms. */
+	if (direct)
+		stamp->closed_by = direct->closed_by;
 	if (direct && direct->revoked)
-		((struct osbpf_socket *)stamp)->serial = 0;
+		stamp->serial = 0;
 	bpf_map_delete_elem(&osbpf_direct, &cookie);
 	return ALLOW;
 }
@@ -146,6 +149,7 @@ __noinline int dial_judge(struct dial *dial, const struct osbpf_socket *stamp, _
 	}
 
 	search.port = dial->actual.port;
+	search.marks = dial->marks;
 	has_target = dial->named ? dial_classify_name(dial, &search)
 				 : dial_classify_address(dial, &search);
 	grants_search(&search, &process->chain);
@@ -155,7 +159,12 @@ __noinline int dial_judge(struct dial *dial, const struct osbpf_socket *stamp, _
 		search.hosts.ids[0] = OSBPF_HOST_BY_NAME;
 		grants_search(&search, &process->chain);
 	}
+	if (!search.route && search.closing) {
+		dial->report.reason = OSBPF_REASON_MARK;
+		dial->report.marks = search.closing;
+	}
 	dial->grant = search.found;
+	dial->closed_by = search.closed_by;
 	return search.route == OSBPF_ROUTE_DIRECT && !has_target ? OSBPF_ROUTE_PROXY : search.route;
 }
 
@@ -175,6 +184,7 @@ __noinline int direct_record(const struct dial *dial, const struct osbpf_socket 
 	sandbox = sandbox_by_id(stamp->sandbox);
 	if (direct && sandbox) {
 		direct->serial = stamp->serial;
+		direct->closed_by = dial->closed_by;
 		direct->target = dial->actual.address;
 		flow_fill(&direct->flow, stamp);
 		/* Atomic, for the barriers. */
@@ -282,6 +292,7 @@ __noinline int dial_decide(struct bpf_sock_addr *context, struct dial *dial)
 		if (owner == OWNER_SANDBOX ||
 		    (owner == OWNER_NOBODY && !tcp && dial->report.operation == NET_CONNECT))
 			return 0;
+		dial->marks = sandbox_marks(sandbox);
 		dial->named = !!name_of(stamp->sandbox, &dial->actual.address);
 		if (tcp)
 			route = dial_judge(dial, stamp, sandbox_generation(sandbox));

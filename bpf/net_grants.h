@@ -11,9 +11,32 @@ struct grant_search {
 	struct osbpf_hosts hosts;
 	__u32 port;
 	__u32 tag; /* of the record being read; 0 between records */
+	__u32 marks;
 	enum osbpf_route route;
 	struct osbpf_grant_key found;
+	__u32 closed_by; /* of the grant that was found */
+	__u32 closing;	 /* the marks for which grants were passed over */
+	__u32 needs_proxy;
 };
+
+static __always_inline void grants_weigh(struct grant_search *search,
+					 const struct osbpf_grant_key *key,
+					 const struct osbpf_grant *grant)
+{
+	__u32 closing = grant->closed_by_all & search->marks;
+
+	/* A closed rule's denials still hold, and the proxy settles what one mask cannot. */
+	if (grant->route == OSBPF_ROUTE_PROXY || (!closing && (grant->closed_by & search->marks)))
+		search->needs_proxy = true;
+	search->closing |= closing;
+	if (!closing && (!search->route || !(grant->closed_by & ~search->closed_by))) {
+		search->route = OSBPF_ROUTE_DIRECT;
+		search->found = *key;
+		search->closed_by = grant->closed_by;
+	}
+	if (search->route && search->needs_proxy)
+		search->route = OSBPF_ROUTE_PROXY;
+}
 
 __noinline int grants_try_binary(struct grant_search *search, __u32 binary)
 {
@@ -24,10 +47,8 @@ __noinline int grants_try_binary(struct grant_search *search, __u32 binary)
 					       search->port, binary };
 		const struct osbpf_grant *grant = bpf_map_lookup_elem(&osbpf_grants, &key);
 
-		if (grant && grant->route > search->route) {
-			search->route = grant->route;
-			search->found = key;
-		}
+		if (grant)
+			grants_weigh(search, &key, grant);
 	}
 	return 0;
 }
@@ -81,7 +102,7 @@ static long grants_read_next(__u32 index, struct grant_loop *loop)
 	return loop_result(grants_read_byte(loop->search, loop->chain, index));
 }
 
-/* The caller sets the generation, the hosts and the port; this sets `route` and `found`. */
+/* The caller sets the generation, hosts, port and marks; this sets `route` and `found`. */
 __noinline int grants_search(struct grant_search *search, const struct osbpf_chain *chain)
 {
 	struct grant_loop loop = { search, chain };

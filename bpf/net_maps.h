@@ -3,7 +3,7 @@
 #pragma once
 
 #include "bpf/abi_net.h"
-#include "bpf/event.h"
+#include "bpf/mark.h"
 
 #include <bpf/bpf_endian.h>
 #include <linux/errno.h>
@@ -176,6 +176,7 @@ struct net_report {
 	enum osbpf_verdict verdict;
 	enum osbpf_reason reason;
 	__u32 protocol;
+	__u32 marks;
 	struct osbpf_endpoint peer; /* of an inbound packet: its source, with our own port */
 };
 
@@ -209,6 +210,7 @@ __noinline int net_report_send(const struct net_report *report, const struct osb
 	event.verdict = report->verdict;
 	event.reason = report->reason;
 	event.detail = report->protocol;
+	event.marks = report->marks;
 	event.peer = report->peer;
 	event.pid = stamp->pid;
 	event.uid = stamp->uid;

@@ -66,20 +66,65 @@ static __always_inline bool packet_read_transport(struct __sk_buff *skb, struct 
 	return true;
 }
 
-/* A sandbox that is gone had no process left; what its sockets still send, they had been given. */
-static __always_inline bool socket_is_cut(struct __sk_buff *skb, const struct osbpf_socket *stamp)
+/*
+ * A sandbox that is gone had no process left, and what they had queued may still leave. Its marks
+ * are gone too, so take it to have them all.
+ */
+static __always_inline __u32 marks_of(const struct osbpf_sandbox *sandbox)
 {
-	const struct osbpf_sandbox *sandbox = sandbox_by_id(stamp->sandbox);
-	const struct osbpf_direct *direct;
-	__u64 cookie;
+	return sandbox ? sandbox_marks(sandbox) : ~0U;
+}
 
+/*
+ * Logs it, and puts the socket out of use for good: what it has queued must not be sent again once
+ * the mark is cleared. Returns whether it is cut.
+ */
+static __always_inline bool socket_close_for_marks(struct osbpf_socket *stamp, __u32 marks,
+						   const struct osbpf_endpoint *peer)
+{
+	struct net_report report = {
+		.operation = NET_SEND,
+		.reason = OSBPF_REASON_MARK,
+		.protocol = IPPROTO_TCP,
+		.marks = marks,
+		.peer = *peer,
+	};
+
+	stamp->serial = 0;
+	return !net_refusal_waived(&report, stamp);
+}
+
+static __always_inline bool direct_is_cut(struct __sk_buff *skb, struct osbpf_socket *stamp,
+					  const struct osbpf_sandbox *sandbox)
+{
+	__u64 cookie = bpf_get_socket_cookie(skb);
+	const struct osbpf_direct *direct = bpf_map_lookup_elem(&osbpf_direct, &cookie);
+	__u32 closing = marks_of(sandbox) & (direct ? direct->closed_by : stamp->closed_by);
+
+	if (closing)
+		return socket_close_for_marks(stamp, closing, &stamp->dialled);
+	return direct && direct->revoked;
+}
+
+static __always_inline bool socket_is_cut(struct __sk_buff *skb, struct osbpf_socket *stamp,
+					  const struct osbpf_sandbox *sandbox)
+{
 	if (sandbox && sandbox->quarantined)
 		return true;
-	if (stamp->use != OSBPF_SOCKET_DIRECT)
-		return false;
-	cookie = bpf_get_socket_cookie(skb);
-	direct = bpf_map_lookup_elem(&osbpf_direct, &cookie);
-	return direct && direct->revoked;
+	return stamp->use == OSBPF_SOCKET_DIRECT && direct_is_cut(skb, stamp, sandbox);
+}
+
+/* Any mark closes the connections that came in through `listen`, or that an attach spared. */
+static __always_inline bool leaves_marked_sandbox(struct __sk_buff *skb,
+						  const struct packet *packet,
+						  struct osbpf_socket *stamp)
+{
+	enum owner owner = OWNER_STRANGER;
+
+	if (skb->ifindex == LOOPBACK_IFINDEX)
+		owner = owner_of_receiver(skb, stamp->sandbox, true, &packet->from, &packet->to);
+	return owner != OWNER_SANDBOX && owner != OWNER_NOBODY &&
+	       socket_close_for_marks(stamp, 0, &packet->to);
 }
 
 static __always_inline bool port_is_open(const struct osbpf_socket *stamp, __u32 port)
@@ -87,7 +132,7 @@ static __always_inline bool port_is_open(const struct osbpf_socket *stamp, __u32
 	const struct osbpf_sandbox *sandbox = sandbox_by_id(stamp->sandbox);
 	struct osbpf_grant_key key = { .host = OSBPF_HOST_LISTEN, .port = port };
 
-	if (!sandbox)
+	if (!sandbox || sandbox_marks(sandbox))
 		return false;
 	key.generation = sandbox_generation(sandbox);
 	return bpf_map_lookup_elem(&osbpf_grants, &key);
@@ -124,6 +169,11 @@ static __always_inline bool peer_is_allowed(struct __sk_buff *skb, const struct 
 
 	owner = owner_of_receiver(skb, stamp->sandbox, tcp, outbound ? &packet->from : &packet->to,
 				  outbound ? &packet->to : &packet->from);
+	/* An earlier connection in TIME_WAIT hides the listener that a new SYN will reach. */
+	if (tcp && outbound && owner == OWNER_NOBODY)
+		owner = owner_of_receiver(skb, stamp->sandbox, true,
+					  &(struct osbpf_endpoint){ packet->from.address, 0 },
+					  &packet->to);
 	if (tcp && state != BPF_TCP_LISTEN && stamp->use == OSBPF_SOCKET_PROXIED)
 		return owner == OWNER_PROXY;
 	if (!tcp && owner == OWNER_PROXY && stamp->rewritten_port) {
@@ -157,10 +207,11 @@ static __always_inline bool packet_is_allowed(struct __sk_buff *skb, const bool 
 {
 	const struct osbpf_attachment *attachment = attachment_get();
 	bool audit = attachment->flags & OSBPF_BINDING_AUDIT;
-	const struct osbpf_socket *stamp;
+	const struct osbpf_sandbox *sandbox = sandbox_by_id(attachment->sandbox);
 	struct bpf_sock *socket = skb->sk;
+	struct osbpf_socket *stamp;
 	struct packet packet = {};
-	bool live, settled;
+	bool live, settled, suspect;
 	__u32 state;
 
 	if (!socket)
@@ -169,13 +220,15 @@ static __always_inline bool packet_is_allowed(struct __sk_buff *skb, const bool 
 	stamp = bpf_sk_storage_get(&osbpf_sockets, socket, NULL, 0);
 	if (stamp && stamp->serial != attachment->serial)
 		stamp = NULL;
-	live = stamp ? !socket_is_cut(skb, stamp) : audit;
+	live = stamp ? !socket_is_cut(skb, stamp, sandbox) : audit;
 	if (!packet_read_network(skb, &packet))
 		return live && audit;
 
 	settled = packet.protocol == IPPROTO_TCP && state != BPF_TCP_LISTEN &&
 		  state != BPF_TCP_SYN_SENT;
-	if (live && (settled || !stamp))
+	suspect = outbound && stamp && stamp->use == OSBPF_SOCKET_LOCAL && sandbox &&
+		  sandbox_marks(sandbox);
+	if (live && ((settled && !suspect) || !stamp))
 		return true;
 	if (!packet_read_transport(skb, &packet))
 		return false;
@@ -184,6 +237,11 @@ static __always_inline bool packet_is_allowed(struct __sk_buff *skb, const bool 
 		return true;
 	if (!live || !stamp)
 		return false;
+	/* Until its SYN is answered a socket takes in nothing else, but may owe a reset for it. */
+	if (!outbound && packet.protocol == IPPROTO_TCP && state == BPF_TCP_SYN_SENT && !packet.syn)
+		return true;
+	if (settled)
+		return !leaves_marked_sandbox(skb, &packet, stamp);
 	if (peer_is_allowed(skb, &packet, stamp, state, outbound))
 		return true;
 	if (audit && !outbound && state != BPF_TCP_LISTEN)

@@ -28,6 +28,11 @@ static int check_sandbox(const struct attachment *attachment)
 		return request_reject(
 			request,
 			"--network-only takes --cgroup: a process that is moved keeps sockets that only BPF-LSM can stop");
+	if (attachment->network_only && sandbox->image->flow_count > 0)
+		return request_fail(
+			request, EOPNOTSUPP,
+			"'%s' has flow rules, and --network-only would not see the reads that they depend on",
+			sandbox->name);
 	if (sandbox->transient)
 		return request_fail(
 			request, EINVAL,

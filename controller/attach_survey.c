@@ -4,6 +4,7 @@
 
 #include "common/file.h"
 #include "common/text.h"
+#include "controller/marks.h"
 #include "loader/kernel.h"
 #include "loader/lsm.h"
 #include "loader/sockets.h"
@@ -45,7 +46,7 @@ static enum file_access access_when_attached(const struct image *image, const ch
 struct held_file {
 	char path[PATH_MAX];
 	enum file_access opened, granted;
-	bool unlinked;
+	bool readable, unlinked;
 };
 
 /* Returns false for what is not in a file system, such as a pipe or a memfd. */
@@ -61,6 +62,7 @@ static bool held_file_read(const struct image *image, int proc_fd, const char *l
 		return false;
 	statx(proc_fd, link, AT_STATX_DONT_SYNC, STATX_MODE | STATX_NLINK, &target);
 	file->unlinked = (target.stx_mask & STATX_NLINK) && target.stx_nlink == 0;
+	file->readable = status.st_mode & S_IRUSR;
 	file->opened = status.st_mode & S_IWUSR	  ? FILE_WRITE
 		       : status.st_mode & S_IRUSR ? FILE_READ
 						  : FILE_DENY;
@@ -68,6 +70,16 @@ static bool held_file_read(const struct image *image, int proc_fd, const char *l
 	if (err)
 		strcpy(file->path, "a file outside its root");
 	return true;
+}
+
+/* Whatever a process holds, it may have read. */
+static void count_as_read(const struct attachment *attachment, pid_t pid,
+			  const struct held_file *file)
+{
+	const struct image_file *rule = evaluate_file_rule(attachment->sandbox->image, file->path);
+
+	if (rule && file->readable && !attachment->dry_run)
+		marks_set(attachment->sandbox, rule->marks, pid, file->path);
 }
 
 static int survey_descriptors(const struct attachment *attachment, pid_t pid, int proc_fd)
@@ -83,9 +95,10 @@ static int survey_descriptors(const struct attachment *attachment, pid_t pid, in
 		struct held_file file;
 
 		snprintf(link, sizeof(link), "fd/%d", number);
-		if (number > STDERR_FILENO &&
-		    held_file_read(attachment->sandbox->image, proc_fd, link, &file) &&
-		    file.opened > file.granted)
+		if (!held_file_read(attachment->sandbox->image, proc_fd, link, &file))
+			continue;
+		count_as_read(attachment, pid, &file);
+		if (number > STDERR_FILENO && file.opened > file.granted)
 			report_cut(attachment, pid, file.granted == FILE_READ ? "writing" : "file",
 				   file.path);
 	}
@@ -102,14 +115,18 @@ static int survey_mappings(const struct attachment *attachment, pid_t pid, int p
 		unsigned long start = strtoul(line, &line, 16);
 		unsigned long end = *line == '-' ? strtoul(line + 1, &line, 16) : 0;
 		char link[LINK_NAME_SIZE];
+		bool shared = strnlen(line, strlen(" rwxs")) == strlen(" rwxs") &&
+			      line[strlen(" rwx")] == 's';
 		struct held_file file;
 
-		if (!end || strnlen(line, strlen(" rwxs")) < strlen(" rwxs") ||
-		    line[strlen(" rwx")] != 's')
+		if (!end || (!shared && attachment->sandbox->image->flow_count == 0))
 			continue;
 		snprintf(link, sizeof(link), "map_files/%lx-%lx", start, end);
-		if (!held_file_read(attachment->sandbox->image, proc_fd, link, &file) ||
-		    file.unlinked || file.opened != FILE_WRITE || file.granted == FILE_WRITE)
+		if (!held_file_read(attachment->sandbox->image, proc_fd, link, &file))
+			continue;
+		count_as_read(attachment, pid, &file);
+		if (!shared || file.unlinked || file.opened != FILE_WRITE ||
+		    file.granted == FILE_WRITE)
 			continue;
 		if (!attachment->audit)
 			return request_fail(

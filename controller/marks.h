@@ -12,20 +12,21 @@ uint32_t marks_of(const struct sandbox *sandbox);
 /* After the kernel has set a mark: stores it, and resets the connections that it closes. */
 void marks_changed(struct sandbox *sandbox);
 
-/* For an adopted sandbox with its image, before it is enforced. */
-int marks_restore(struct sandbox *sandbox, struct failure *failure);
+/* For a file that a process already held when it was attached. Logs the marks that are new. */
+void marks_set(struct sandbox *sandbox, uint32_t marks, pid_t pid, const char *path);
 
-/* When a sandbox is removed. */
+/* Before a sandbox leaves the kernel. */
 void marks_forget(const struct sandbox *sandbox);
 
 /*
  * Refuses an image that would give the bits another meaning, by adding, dropping or renaming a
  * flow rule, while the sandbox is marked or has processes. Ask before anyone else sees the image.
+ * For a sandbox that has no image of its own yet, this restores the stored marks.
  */
 int marks_check_reload(const struct sandbox *sandbox, const struct image *image,
 		       struct failure *failure);
 
-/* A new array: {"rule", "path", "pid", "time"} for each mark; the time is in Unix seconds. */
+/* A new array: {"rule", "path", "pid"} for each mark. */
 json_t *marks_describe(const struct sandbox *sandbox);
 
 #define MARK_CITATION_SIZE 1024

@@ -179,11 +179,14 @@ int kernel_sandbox_add(struct kernel *kernel, const char *name, struct failure *
 void kernel_sandbox_remove(struct kernel *kernel, uint32_t id)
 {
 	struct kernel_sandbox *sandbox = kernel_find_sandbox(kernel, id);
+	uint32_t marks;
 
 	if (!sandbox)
 		return;
 	__atomic_store_n(&sandbox->row->generation, 0, __ATOMIC_RELEASE);
-	__atomic_store_n(&sandbox->row->id, 0, __ATOMIC_RELEASE);
+	marks = sandbox->row->marks;
+	__atomic_store_n(&sandbox->row->id, 0, __ATOMIC_SEQ_CST);
+	forget_reads(kernel, id, marks);
 	memset(sandbox->row, 0, sizeof(*sandbox->row));
 	sandbox_untrack(&kernel->sandboxes[id % OSBPF_SANDBOXES_MAX], true);
 	if (kernel->lsm)

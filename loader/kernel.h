@@ -85,6 +85,15 @@ int kernel_keep_socket(struct kernel *kernel, uint64_t cgroup_id, int socket_fd,
 /* Drops every packet of the sandbox and refuses its connections, or stops doing so. */
 void kernel_quarantine(struct kernel *kernel, uint32_t id, enum osbpf_quarantine quarantined);
 
+/* Sets a flow rule's mark, as if the process had read the path. An earlier cause stays. */
+void kernel_mark(struct kernel *kernel, uint32_t id, uint32_t rule, pid_t pid, const char *path);
+int kernel_mark_cause(const struct kernel *kernel, uint32_t id, uint32_t rule,
+		      struct osbpf_read *ret_read);
+void kernel_unmark(struct kernel *kernel, uint32_t id, uint32_t marks);
+
+/* Resets the direct and inbound connections that the marks close; they already carry nothing. */
+void kernel_cut_closed(struct kernel *kernel, uint32_t id);
+
 #define KERNEL_NAME_TARGETS_MAX OSBPF_NAME_TARGETS_MAX
 
 /*

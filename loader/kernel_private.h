@@ -45,6 +45,9 @@ int bindings_adopt(struct kernel *kernel);
 void idle_cgroup_make(struct kernel *kernel);
 void idle_cgroup_remove(struct kernel *kernel);
 
+/* Deletes the causes of these marks. */
+void forget_reads(const struct kernel *kernel, uint32_t id, uint32_t marks);
+
 /* Calls `visit` with the path of each cgroup bound to the sandbox, until it returns an error. */
 int bindings_visit(const struct kernel *kernel, uint32_t sandbox,
 		   int (*visit)(const char *path, void *context), void *context);

@@ -28,6 +28,7 @@ static const char *const map_names[MAP_COUNT] = {
 	[MAP_LISTENERS] = "osbpf_listeners", [MAP_FLOWS] = "osbpf_flows",
 	[MAP_QUERIES] = "osbpf_queries",     [MAP_DIRECT] = "osbpf_direct",
 	[MAP_ATTACHED] = "osbpf_attached",   [MAP_SOCKETS] = "osbpf_sockets",
+	[MAP_READS] = "osbpf_reads",
 };
 
 static const struct {

@@ -26,6 +26,7 @@ enum map_id {
 	MAP_DIRECT,
 	MAP_ATTACHED,
 	MAP_SOCKETS,
+	MAP_READS,
 	MAP_COUNT,
 };
 

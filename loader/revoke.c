@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * After a reload, cuts the direct and inbound connections that the new policy refuses. Marking a
+ * After a reload or a new mark, cuts the direct and inbound connections now refused. Flagging a
  * direct one stops its packets; the reset then tells both ends.
  */
 #include "common/cgroup.h"
@@ -16,15 +16,17 @@
 struct revocation {
 	const struct kernel *kernel;
 	const struct kernel_sandbox *sandbox;
+	uint32_t marks;
 	bool found;
 };
 
-static bool direct_is_allowed(const struct image *image, const struct osbpf_direct *direct)
+static bool direct_is_allowed(const struct image *image, const struct osbpf_direct *direct,
+			      uint32_t marks)
 {
 	const struct osbpf_flow *flow = &direct->flow;
 	struct in6_addr target = net_address(&direct->target);
 	uint16_t port = flow->origin.dialled.port;
-	struct policy_identity identity = { 0 };
+	struct policy_identity identity = { .marks = marks };
 	struct policy_connection connection;
 	struct decision decision;
 
@@ -40,19 +42,42 @@ static bool direct_is_allowed(const struct image *image, const struct osbpf_dire
 	return connection.route == ROUTE_DIRECT;
 }
 
-static bool mark_if_refused(const void *cookie, void *context)
+/* The connection is allowed under `marks`, and under any set of those that are not returned. */
+static uint32_t marks_that_close(const struct image *image, const struct osbpf_direct *direct,
+				 uint32_t marks)
+{
+	uint32_t closing = 0;
+
+	for (uint32_t rule = 0; rule < image->flow_count; rule++) {
+		if (direct_is_allowed(image, direct, marks | 1U << rule))
+			marks |= 1U << rule;
+		else
+			closing |= 1U << rule;
+	}
+	return closing;
+}
+
+static bool judge_again(const void *cookie, void *context)
 {
 	struct revocation *revocation = context;
+	const struct image *image = revocation->sandbox->image;
 	int map = kernel_map(revocation->kernel, MAP_DIRECT);
 	struct osbpf_direct direct;
 
 	if (bpf_map_lookup_elem(map, cookie, &direct) ||
 	    direct.flow.origin.sandbox != revocation->sandbox->row->id || !direct.complete ||
-	    direct_is_allowed(revocation->sandbox->image, &direct))
+	    direct.revoked || (direct.flow.origin.flags & OSBPF_BINDING_AUDIT))
 		return false;
-	direct.revoked = true;
+	if (direct_is_allowed(image, &direct, revocation->marks)) {
+		uint32_t closed_by = marks_that_close(image, &direct, revocation->marks);
+
+		if (closed_by == direct.closed_by)
+			return false;
+		direct.closed_by = closed_by;
+	} else {
+		direct.revoked = revocation->found = true;
+	}
 	bpf_map_update_elem(map, cookie, &direct, BPF_EXIST);
-	revocation->found = true;
 	return false;
 }
 
@@ -61,12 +86,17 @@ static bool port_is_open(const struct image *image, uint16_t port)
 	return evaluate_listen(image, port).verdict == POLICY_ALLOW;
 }
 
-static bool closes_a_port(const struct image *previous, const struct image *image)
+static bool port_stays_open(const struct revocation *revocation, uint16_t port)
+{
+	return !revocation->marks && port_is_open(revocation->sandbox->image, port);
+}
+
+static bool closes_a_port(const struct revocation *revocation, const struct image *previous)
 {
 	struct span ports = previous->settings->listen_ports;
 
 	for (uint32_t i = 0; i < ports.count; i++)
-		if (!port_is_open(image, image_words(previous, ports)[i]))
+		if (!port_stays_open(revocation, image_words(previous, ports)[i]))
 			return true;
 	return false;
 }
@@ -83,7 +113,7 @@ static bool socket_is_revoked(const struct revocation *revocation, const struct 
 		return direct.revoked;
 	return previous && !socket->paired && held_socket_is_local(socket) &&
 	       port_is_open(previous, socket->local.port) &&
-	       !port_is_open(revocation->sandbox->image, socket->local.port);
+	       !port_stays_open(revocation, socket->local.port);
 }
 
 static int add_cgroup(const char *path, void *list)
@@ -95,11 +125,13 @@ static int add_cgroup(const char *path, void *list)
 void revoke_connections(const struct kernel *kernel, const struct kernel_sandbox *sandbox,
 			const struct image *previous)
 {
-	struct revocation revocation = { .kernel = kernel, .sandbox = sandbox };
+	struct revocation revocation = { .kernel = kernel,
+					 .sandbox = sandbox,
+					 .marks = sandbox->row->marks };
 	AUTO(socket_list_clear) struct socket_list list = { 0 };
 
-	rows_visit(kernel_map(kernel, MAP_DIRECT), sizeof(uint64_t), mark_if_refused, &revocation);
-	if (!revocation.found && !(previous && closes_a_port(previous, sandbox->image)))
+	rows_visit(kernel_map(kernel, MAP_DIRECT), sizeof(uint64_t), judge_again, &revocation);
+	if (!revocation.found && !(previous && closes_a_port(&revocation, previous)))
 		return;
 
 	bindings_visit(kernel, sandbox->row->id, add_cgroup, &list);

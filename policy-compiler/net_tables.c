@@ -85,6 +85,8 @@ static int build_grants(const struct image *image, uint32_t generation, struct n
 
 		keys[row] = (struct osbpf_grant_key){ generation, grant->host, grant->port,
 						      grant->binary };
+		values[row].closed_by = grant->closed_by;
+		values[row].closed_by_all = grant->closed_by_all;
 		grant_describe(&values[row], image, grant,
 			       image_text(image, image->hosts[grant->host].pattern));
 	}

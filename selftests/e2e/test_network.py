@@ -133,6 +133,17 @@ def test_every_spelling_of_loopback_is_judged_alike(sandbox):
 
 
 @pytest.mark.guest
+def test_a_connection_in_time_wait_does_not_block_the_next_on_its_ports(sandbox):
+    inside = sandbox().prober()
+    listener, port = listener_in(inside)
+    for _ in range(3):
+        client = wait_until(lambda: max(inside("connect_from", "127.0.0.1", port, 8399).value, 0))
+        inside("fd_close", inside("fd_accept", listener).value)
+        assert inside("fd_read", client) == (0, 0)
+        inside("fd_close", client)
+
+
+@pytest.mark.guest
 def test_a_port_that_changes_hands_gets_no_datagram(sandbox):
     inside, host = sandbox().prober(), outside.prober()
     own, port = listener_in(inside, operation="udp_bind")

@@ -113,6 +113,20 @@ PROBE(tcp_fast_open, 2)
 	return send_to(args, SOCK_STREAM, MSG_FASTOPEN);
 }
 
+/* connect_from HOST PORT SOURCE_PORT, in IPv4 */
+PROBE(connect_from, 3)
+{
+	struct sockaddr_in source = { .sin_family = AF_INET,
+				      .sin_port = htons(probe_number(args[2])) };
+	struct address address;
+	AUTO(close) int fd = socket_for(args, SOCK_STREAM, &address);
+
+	if (fd < 0 || bind(fd, (struct sockaddr *)&source, sizeof(source)) ||
+	    connect(fd, &address.any, address.length))
+		return -1;
+	return MOVE_FD(fd);
+}
+
 PROBE(udp_connect, 2)
 {
 	struct address address;
