@@ -101,70 +101,92 @@ static int add_member(struct request *request, struct sandbox *sandbox, const ch
 	return 0;
 }
 
+static int send_plan(struct request *request, const struct sandbox *sandbox, int link)
+{
+	AUTO(message_clear) struct message plan = {};
+	int err = run_plan_fill(request, sandbox, &plan);
+
+	if (err)
+		return err;
+	/* If the monitor is not there, spawn_await_monitor() has the better message. */
+	channel_send(link, plan.body, plan.fds, plan.fd_count);
+	return netns_serve(plan.fds[SPAWN_FD_NET_NS], &request->failure);
+}
+
 static int confine(struct request *request, const struct member *member, struct run *run,
-		   struct message *plan)
+		   struct message *clearance)
 {
 	const struct sandbox *sandbox = member->sandbox;
 	const struct osbpf_binding binding = { .sandbox = sandbox->id,
 					       .flags = sandbox->uses_lsm ? OSBPF_BINDING_FILES
 									  : 0 };
-	int err = run_plan_fill(request, member, plan);
+	int err = run_clearance_fill(request, member, clearance);
 
 	err = err
-		      ?: run_cgroup_plan_v1(request, sandbox, basename(member->path),
-					    &run->limiters, plan);
-	err = err ?: netns_serve(plan->fds[SPAWN_FD_NET_NS], &request->failure);
+		      ?: run_cgroup_add_v1(request, sandbox, basename(member->path), &run->limiters,
+					   clearance);
 	return err ?: kernel_bind(controller.kernel, member->path, &binding, &request->failure);
 }
 
-/* No workload can enter the cgroup until the plan is sent, which comes last. */
-static int start_workload(struct request *request, const struct member *member, int link)
+/* If an event cannot be added, the member is still reaped with all that have ended. */
+static void watch_run(struct run **run, int *link, int *pidfd)
+{
+	if (event_base_once(controller.events, *link, EV_READ, on_link_event,
+			    (void *)(uintptr_t)(*run)->cgroup_id, NULL) == 0)
+		*link = -1;
+	if (event_base_once(controller.events, *pidfd, EV_READ, on_monitor_exit, *run, NULL) == 0) {
+		*pidfd = -1;
+		*run = NULL;
+	}
+}
+
+/* The clearance comes last: until then the monitor has no cgroup, and says nothing to the caller.
+ */
+static int start_workload(struct request *request, const struct member *member, int *link)
 {
 	AUTO(run_free) struct run *run = calloc(1, sizeof(*run));
-	AUTO(message_clear) struct message plan = {};
+	AUTO(message_clear) struct message clearance = {};
+	AUTO(close) int session = -1;
 	AUTO(close) int pidfd = -1;
 	pid_t pid;
-	int err = run ? confine(request, member, run, &plan) : request_fail(request, ENOMEM, "%m");
+	int err = run ? confine(request, member, run, &clearance)
+		      : request_fail(request, ENOMEM, "%m");
 
 	if (err)
 		return err;
-	pidfd = spawn_await_monitor(link, &pid, &request->failure);
+	pidfd = spawn_await_monitor(*link, &pid, &request->failure);
 	err = pidfd < 0 ? pidfd : run_inherit_scheduling(request, pid);
 	if (err)
 		return err;
-	err = channel_send(link, plan.body, plan.fds, plan.fd_count);
+	json_object_set_new(request->reply.body, "id", json_integer(member->sandbox->id));
+	session = request_take_socket(request);
+	err = session < 0 ? session
+			  : channel_send(*link, clearance.body, clearance.fds, clearance.fd_count);
 	if (err)
-		return request_fail(request, err, "the monitor did not start: %m");
-	/* If this fails, the member is still reaped with all that have ended. */
-	if (event_base_once(controller.events, pidfd, EV_READ, on_monitor_exit, run, NULL) == 0) {
-		MOVE(run)->cgroup_id = member->cgroup_id;
-		pidfd = -1;
-	}
+		return err;
+	run->cgroup_id = member->cgroup_id;
+	watch_run(&run, link, &pidfd);
 	return 0;
 }
 
 static int run_in(struct request *request, struct sandbox *sandbox, const char *callers, int *link)
 {
 	struct member *member;
-	int err = add_member(request, sandbox, callers, &member);
+	int err = send_plan(request, sandbox, *link)
+			  ?: add_member(request, sandbox, callers, &member);
 
 	if (err) {
 		if (sandbox->transient && !sandbox->members)
 			sandbox_remove(sandbox);
 		return err;
 	}
-	err = start_workload(request, member, *link);
-	if (err) {
+	err = start_workload(request, member, link);
+	if (err)
 		member_remove(member);
-		return err;
-	}
-	if (event_base_once(controller.events, *link, EV_READ, on_link_event,
-			    (void *)(uintptr_t)member->cgroup_id, NULL) == 0)
-		*link = -1;
-	json_object_set_new(request->reply.body, "id", json_integer(sandbox->id));
-	events_note(AUDIT_KIND_LIFECYCLE, sandbox, &request->caller, "run", "%s",
-		    json_get_string(request->message.body, "program") ?: "");
-	return 0;
+	else
+		events_note(AUDIT_KIND_LIFECYCLE, sandbox, &request->caller, "run", "%s",
+			    json_get_string(request->message.body, "program") ?: "");
+	return err;
 }
 
 static int handle_run(struct request *request)

@@ -204,11 +204,11 @@ static int find_v1_cgroup(const char *names, const char *path, char ret_path[PAT
 		       : -ENAMETOOLONG;
 }
 
-static json_t *add_tasks_file(struct message *plan, const char *cgroup)
+static json_t *add_tasks_file(struct message *clearance, const char *cgroup)
 {
 	AUTO(close) int fd = open(cgroup, O_PATH | O_CLOEXEC);
 
-	return run_plan_add_fd(plan, openat(fd, "tasks", O_WRONLY | O_CLOEXEC));
+	return run_plan_add_fd(clearance, openat(fd, "tasks", O_WRONLY | O_CLOEXEC));
 }
 
 struct v1_job {
@@ -216,7 +216,7 @@ struct v1_job {
 	const struct sandbox *sandbox;
 	const char *name;
 	struct run_limiters *limiters;
-	struct message *plan;
+	struct message *clearance;
 };
 
 static int add_limiter(const struct v1_job *job, const char *parent, enum run_resource resource)
@@ -233,10 +233,10 @@ static int add_limiter(const struct v1_job *job, const char *parent, enum run_re
 		return request_fail(job->request, errno, "cannot make a cgroup in %s: %m", parent);
 	err = write_limit(job->request, path, resource, limit_of(job->sandbox, resource), false);
 	if (!err &&
-	    json_append(job->plan->body, "limited",
-			json_pack("{s:o,s:o,s:s}", "tasks", add_tasks_file(job->plan, path),
+	    json_append(job->clearance->body, "limited",
+			json_pack("{s:o,s:o,s:s}", "tasks", add_tasks_file(job->clearance, path),
 				  "parent",
-				  run_plan_add_fd(job->plan, open(parent, O_PATH | O_CLOEXEC)),
+				  run_plan_add_fd(job->clearance, open(parent, O_PATH | O_CLOEXEC)),
 				  "name", job->name)))
 		err = request_fail(job->request, errno, "cannot open %s: %m", path);
 	job->limiters->paths[resource] = MOVE(path);
@@ -254,7 +254,7 @@ static void add_limit_files(const struct v1_job *job, enum run_resource resource
 	};
 
 	for (size_t i = 0; i < LIMIT_FILES_MAX && files[resource][i]; i++)
-		json_append(job->plan->body, "limit_files",
+		json_append(job->clearance->body, "limit_files",
 			    json_sprintf("%s/%s.%s", job->limiters->paths[resource] ?: callers,
 					 controllers[resource], files[resource][i]));
 }
@@ -270,7 +270,7 @@ static int add_hierarchy(const struct v1_job *job, char *line, bool already_insi
 		return 0;
 	if (!already_inside &&
 	    ((err = find_v1_cgroup(names, line, cgroup)) ||
-	     json_append(job->plan->body, "joined", add_tasks_file(job->plan, cgroup))))
+	     json_append(job->clearance->body, "joined", add_tasks_file(job->clearance, cgroup))))
 		return request_fail(job->request, err ?: errno,
 				    "cannot join the caller's %s cgroup: %m", names);
 	for (enum run_resource resource = 0; !err && resource < RUN_RESOURCE_COUNT; resource++) {
@@ -284,10 +284,10 @@ static int add_hierarchy(const struct v1_job *job, char *line, bool already_insi
 	return err;
 }
 
-int run_cgroup_plan_v1(struct request *request, const struct sandbox *sandbox, const char *name,
-		       struct run_limiters *limiters, struct message *plan)
+int run_cgroup_add_v1(struct request *request, const struct sandbox *sandbox, const char *name,
+		      struct run_limiters *limiters, struct message *clearance)
 {
-	const struct v1_job job = { request, sandbox, name, limiters, plan };
+	const struct v1_job job = { request, sandbox, name, limiters, clearance };
 	AUTO(free) char *theirs = NULL;
 	AUTO(free) char *ours = NULL;
 	int err =

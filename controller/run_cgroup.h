@@ -24,10 +24,10 @@ int run_cgroup_create(struct request *request, const struct sandbox *sandbox, co
 		      char ret_path[PATH_MAX]);
 
 /*
- * Adds the caller's v1 cgroups to the plan, and makes those of the limits, named `name`. Whatever
- * the result, the caller passes `limiters` to run_limiters_remove() in the end.
+ * Adds the caller's v1 cgroups to the clearance, and makes those of the limits, named `name`.
+ * Whatever the result, the caller passes `limiters` to run_limiters_remove() in the end.
  */
-int run_cgroup_plan_v1(struct request *request, const struct sandbox *sandbox, const char *name,
-		       struct run_limiters *limiters, struct message *plan);
+int run_cgroup_add_v1(struct request *request, const struct sandbox *sandbox, const char *name,
+		      struct run_limiters *limiters, struct message *clearance);
 
 void run_limiters_remove(struct run_limiters *limiters);

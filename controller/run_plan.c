@@ -80,7 +80,7 @@ static bool caller_is_alive(const struct caller *caller)
 }
 
 /* From /proc, because prlimit() on another user's process needs CAP_SYS_RESOURCE. */
-static int add_limits(struct request *request, struct message *plan)
+static int add_limits(struct request *request, struct message *clearance)
 {
 	enum {
 		SIZE_MAX_OF_FILE = 8192,
@@ -103,9 +103,9 @@ static int add_limits(struct request *request, struct message *plan)
 
 			json_array_append_new(pair, json_integer((json_int_t)value));
 		}
-		err = json_append(plan->body, "limits", pair);
+		err = json_append(clearance->body, "limits", pair);
 	}
-	if (!err && !json_object_get(plan->body, "limits"))
+	if (!err && !json_object_get(clearance->body, "limits"))
 		err = -ESRCH;
 	return err ? request_fail(request, err, "cannot read the caller's limits: %m") : 0;
 }
@@ -212,29 +212,46 @@ static int add_landlock(struct request *request, const struct image *image, stru
 	return err ? request_fail(request, err, "cannot prepare the Landlock back end: %m") : 0;
 }
 
-int run_plan_fill(struct request *request, const struct member *member, struct message *plan)
+static int add_launch(struct request *request, struct message *plan)
 {
-	const struct sandbox *sandbox = member->sandbox;
+	json_t *launch = json_object_get(request->message.body, "launch");
+	int err = request->message.fd_count < LAUNCH_FD_COUNT ? -EBADMSG : 0;
+
+	for (int index = 0; !err && index < LAUNCH_FD_COUNT; index++)
+		err = put_copy(plan, index, request->message.fds[index]);
+	return err ?: json_object_set(plan->body, "launch", launch) ? -EBADMSG : 0;
+}
+
+int run_plan_fill(struct request *request, const struct sandbox *sandbox, struct message *plan)
+{
 	const json_t *given = json_object_get(request->message.body, "settings");
 	int err;
 
 	plan->body = json_pack(
-		"{s:I,s:I,s:s,s:s,s:b,s:b}", "sandbox", (json_int_t)sandbox->id, "cgroup_id",
-		(json_int_t)member->cgroup_id, "cgroup", member->path, "state",
+		"{s:I,s:s,s:b,s:b}", "sandbox", (json_int_t)sandbox->id, "state",
 		controller.state_dir, "follows_caller", !json_object_get(given, "workdir"),
 		"holds_name", sandbox->transient && json_get_string(request->message.body, "name"));
-	err = plan->body ? 0 : -EILSEQ;
+	err = plan->body ? add_launch(request, plan) : -EILSEQ;
 	err = err ?: put_copy(plan, SPAWN_FD_SESSION, request->socket);
 	err = err ?: put_copy(plan, SPAWN_FD_IMAGE, sandbox->image->fd);
-	err = err ?: put(plan, SPAWN_FD_CGROUP, open(member->path, O_PATH | O_CLOEXEC));
 	err = err ?: put_copy(plan, SPAWN_FD_STATE, controller.state_fd);
 	if (err)
 		return request_fail(request, err, "cannot prepare the command: %m");
 	err = add_namespaces(request, plan);
 	if (!err && !sandbox->uses_lsm)
 		err = add_landlock(request, sandbox->image, plan);
-	err = err ?: add_identity(request, sandbox, plan);
-	return err ?: add_limits(request, plan);
+	return err ?: add_identity(request, sandbox, plan);
+}
+
+int run_clearance_fill(struct request *request, const struct member *member,
+		       struct message *clearance)
+{
+	clearance->body = json_pack("{s:I,s:s}", "cgroup_id", (json_int_t)member->cgroup_id,
+				    "cgroup", member->path);
+	clearance->fds[clearance->fd_count++] = open(member->path, O_PATH | O_CLOEXEC);
+	if (!clearance->body || clearance->fds[0] < 0)
+		return request_fail(request, errno, "cannot open %s: %m", member->path);
+	return add_limits(request, clearance);
 }
 
 static int copy_oom_score(const struct caller *caller, pid_t monitor)

@@ -4,23 +4,29 @@
  * namespace, stays outside the sandbox's cgroup and outlives the controller. If it dies, the
  * kernel kills the workload, so nothing runs on without the checks that the monitor makes.
  *
- * The controller sends it one message, the plan, with the descriptors below:
- *   "sandbox", "cgroup_id", "cgroup"   the ids, and the path of the workload's cgroup
+ * The controller first sends the plan, with the descriptors of enum spawn_fd:
+ *   "sandbox"        its id
+ *   "launch"         the caller's word: see spawn_session.h
  *   "landlock"       the kernel's Landlock ABI; 0 under BPF-LSM
  *   "filter"         enum spawn_filter_flag
  *   "caller"         the account whose rights open every path: {"uid", "gid", "groups"}
  *   "workload"       the same, with "name", "shell" and "group_names" [{"gid", "name"}]
  *   "environment"    variables that win over the caller's
- *   "limits"         [soft, hard] for each resource limit in turn
- *   "data", "data_fd"   the directory, owned by the workload's user, for what outlasts the run
+ *   "data"           the directory, owned by the workload's user, for what outlasts the run
+ *   "data_fd"        the index of its descriptor
  *   "keeps_home"     whether the private home lasts
  *   "follows_caller" whether to start in the caller's directory, if the policy grants it
+ *   "holds_name"     whether the sandbox has a name that it gives up when this run ends
  *   "state"          the path of the state directory
  *   "root_only"      the index of spawn_root_only_namespace(), if there is one
+ *
+ * While the monitor builds the view, the controller makes and confines a cgroup and answers the
+ * caller. It then sends the clearance, whose first descriptor is that cgroup:
+ *   "cgroup", "cgroup_id"
+ *   "limits"         [soft, hard] for each resource limit in turn
  *   "joined"         indexes of the `tasks` files of the caller's v1 cgroups
- *   "limited"        the same for v1 cgroups made for this workload: [{"tasks", "parent", "name"}]
+ *   "limited"        the v1 cgroups made for this workload: [{"tasks", "parent", "name"}]
  *   "limit_files"    the paths of the files that show the workload's v1 limits
- *   "holds_name"     whether the sandbox has a name that it gives up when this run ends
  *
  * The monitor sends a byte, before it tells the caller of the end, if the caller's next request
  * must find the run gone: when it holds a name, or when no process ever entered its cgroup.
@@ -28,6 +34,7 @@
 #pragma once
 
 #include "common/failure.h"
+#include "loader/spawn_session.h"
 
 #include <sys/types.h>
 
@@ -35,9 +42,9 @@
 #define SPAWN_LINK_FD 3
 
 enum spawn_fd {
-	SPAWN_FD_SESSION, /* see spawn_session.h */
+	/* Those of enum launch_fd come first. */
+	SPAWN_FD_SESSION = LAUNCH_FD_COUNT,
 	SPAWN_FD_IMAGE,
-	SPAWN_FD_CGROUP,
 	SPAWN_FD_STATE,
 	/* The caller's. */
 	SPAWN_FD_ROOT,
@@ -63,7 +70,7 @@ enum template_fd {
 
 /*
  * Has a monitor started in the cgroup `cgroup_fd`, and returns the link to it without waiting. It
- * ends if the link closes before the plan has come.
+ * ends if the link closes before the clearance has come.
  */
 int spawn_monitor(int cgroup_fd, struct failure *failure);
 

@@ -3,11 +3,11 @@
  * What `osbpf run` and the monitor say to each other. After the controller's reply, the monitor
  * takes over the control connection, so a command outlives the controller.
  *
- * The command sends first the launch message, with the descriptors below:
+ * The request begins with the descriptors below, and the controller passes on its "launch":
  *   "argc"      how many of the strings are arguments
  *   "umask"
  *   "ignored"   the signals that the caller ignores, signal N as bit N - 1
- * and then any number of {"signal": N, "group": bool}.
+ * After the reply, the command sends any number of {"signal": N, "group": bool}.
  *
  * The monitor sends "notices" as the controller does, and
  *   "terminal"  the descriptor of the master side of the workload's terminal

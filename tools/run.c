@@ -175,7 +175,7 @@ static int follow_workload(int session, int signals)
 	return status;
 }
 
-static int run_command(const struct arguments *arguments)
+static int run_command(struct message *request)
 {
 	AUTO(message_clear) struct message reply = {};
 	AUTO(close) int session = -1;
@@ -183,16 +183,14 @@ static int run_command(const struct arguments *arguments)
 	uint64_t start = audit_now();
 	int status;
 
-	if (client_open(&arguments->request, CLIENT_MAY_START, &session) ||
-	    client_receive(session, &reply))
+	/* A signal that comes before the answer ends this process, and so the run. */
+	if (client_open(request, CLIENT_MAY_START, &session) || client_receive(session, &reply))
 		return RUN_EXIT_FAILED;
 	signals = open_signals();
 	if (signals < 0) {
 		report("cannot watch for signals: %m");
 		return RUN_EXIT_FAILED;
 	}
-	if (launch_send(session, &arguments->command))
-		return RUN_EXIT_FAILED;
 	status = follow_workload(session, signals);
 	denials_print_summary((uint32_t)json_get_integer(reply.body, "id"), start);
 	return status;
@@ -210,12 +208,15 @@ static int run_main(int argc, char **argv)
 	};
 	AUTO(free) char **variables = calloc((size_t)argc, sizeof(*variables));
 	struct arguments arguments = { client_request("run"), .command.variables = variables };
-	int status = RUN_EXIT_FAILED;
+	int err = variables ? launch_reserve(&arguments.request) : -ENOMEM;
+	int status;
 
-	launch_fill_stdio();
 	argp_err_exit_status = RUN_EXIT_FAILED;
-	if (variables && argp_parse(&argp, argc, argv, ARGP_IN_ORDER, NULL, &arguments) == 0)
-		status = run_command(&arguments);
+	err = err ?: -argp_parse(&argp, argc, argv, ARGP_IN_ORDER, NULL, &arguments);
+	err = err ?: launch_describe(&arguments.request, &arguments.command);
+	if (err)
+		report("cannot pass the command on: %s", strerror(-err));
+	status = err ? RUN_EXIT_FAILED : run_command(&arguments.request);
 	message_clear(&arguments.request);
 	return status;
 }

@@ -106,27 +106,33 @@ static json_int_t ignored_signals(void)
 	return mask;
 }
 
-void launch_fill_stdio(void)
+int launch_reserve(struct message *request)
 {
+	/* A closed descriptor becomes /dev/null, so that no other file takes its number. */
 	for (int fd = 0; fd < STDIO_COUNT; fd++)
 		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
-			exit(RUN_EXIT_FAILED);
+			return -errno;
+	for (int fd = 0; fd < STDIO_COUNT; fd++)
+		if ((request->fds[fd] = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
+			return -errno;
+	request->fds[LAUNCH_FD_STRINGS] = -1;
+	request->fd_count = LAUNCH_FD_COUNT;
+	return 0;
 }
 
-int launch_send(int session, const struct launch_command *command)
+int launch_describe(struct message *request, const struct launch_command *command)
 {
 	size_t argc = 0;
-	AUTO(close) int strings_fd = pack_strings(command, &argc);
-	const int fds[LAUNCH_FD_COUNT] = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, strings_fd };
+	int strings_fd = pack_strings(command, &argc);
 	mode_t mask = umask(0);
-	AUTO(json_decref) json_t *body = NULL;
-	int err;
 
 	umask(mask);
-	body = json_pack("{s:I,s:i,s:I}", "argc", (json_int_t)argc, "umask", (int)mask, "ignored",
-			 ignored_signals());
-	err = strings_fd < 0 ? strings_fd : channel_send(session, body, fds, LAUNCH_FD_COUNT);
-	if (err)
-		report("cannot pass the command on: %s", strerror(-err));
-	return err;
+	if (strings_fd < 0)
+		return strings_fd;
+	request->fds[LAUNCH_FD_STRINGS] = strings_fd;
+	return json_object_set_new(request->body, "launch",
+				   json_pack("{s:I,s:i,s:I}", "argc", (json_int_t)argc, "umask",
+					     (int)mask, "ignored", ignored_signals()))
+		       ? -ENOMEM
+		       : 0;
 }

@@ -10,10 +10,9 @@ struct launch_command {
 	char **variables;
 };
 
-/* Opens /dev/null on any closed stdio descriptor, so that no other file takes its number. */
-void launch_fill_stdio(void);
+/* Takes the first descriptors of an empty request. Call before opening any file. */
+int launch_reserve(struct message *request);
 
-/* Prints any error. */
-int launch_send(int session, const struct launch_command *command);
+int launch_describe(struct message *request, const struct launch_command *command);
 
 bool launch_ignores_signal(int signal_number);

@@ -119,9 +119,10 @@ static bool judge(const struct fanotify_event_metadata *event)
 	    (has_exec_rules() && !may_execute(event->pid, path)))
 		return false;
 	/* A script that ran unnamed would escape the deny rules that name it. */
-	return !is_script || script_announce(plan_fd(SPAWN_FD_SCRIPTS),
-					     (uint64_t)json_integer_value(plan_get("cgroup_id")),
-					     event->pid, path, interpreter) == 0;
+	return !is_script ||
+	       script_announce(plan_fd(SPAWN_FD_SCRIPTS),
+			       (uint64_t)json_integer_value(clearance_get("cgroup_id")), event->pid,
+			       path, interpreter) == 0;
 }
 
 void exec_watch_answer(void)

@@ -93,10 +93,10 @@ static int grant_rule(int ruleset, const struct image_file *rule)
 /* The caller's mount namespace need not show these. */
 static void grant_own_cgroups(int ruleset)
 {
-	const json_t *files = plan_get("limit_files");
+	const json_t *files = clearance_get("limit_files");
 
 	for (size_t i = 0; i <= json_array_size(files); i++) {
-		const json_t *path = json_array_get(files, i) ?: plan_get("cgroup");
+		const json_t *path = json_array_get(files, i) ?: clearance_get("cgroup");
 		AUTO(close) int fd = path_open(AT_FDCWD, json_string_value(path));
 
 		if (fd >= 0)
@@ -129,7 +129,7 @@ static int grant_paths(int ruleset)
 static void grant_stdio(int ruleset)
 {
 	for (int index = 0; index < STDIO_COUNT; index++) {
-		int fd = monitor.launch.fds[index];
+		int fd = monitor.plan.fds[index];
 		int mode = fcntl(fd, F_GETFL) & O_ACCMODE;
 
 		/* This fails for a memfd, which Landlock does not restrict. */

@@ -19,8 +19,8 @@ static int join_callers_cgroups(void)
 	const json_t *index;
 	size_t i;
 
-	json_array_foreach(plan_get("joined"), i, index) {
-		int err = fd_write_all(message_fd(&monitor.plan, index), "0", 1);
+	json_array_foreach(clearance_get("joined"), i, index) {
+		int err = fd_write_all(message_fd(&monitor.clearance, index), "0", 1);
 
 		if (err)
 			return monitor_fail(err, "cannot join the caller's cgroups: %m");
@@ -34,8 +34,8 @@ static void remove_limiting_cgroups(void)
 	const json_t *cgroup;
 	size_t i;
 
-	json_array_foreach(plan_get("limited"), i, cgroup)
-		unlinkat(message_fd(&monitor.plan, json_object_get(cgroup, "parent")),
+	json_array_foreach(clearance_get("limited"), i, cgroup)
+		unlinkat(message_fd(&monitor.clearance, json_object_get(cgroup, "parent")),
 			 json_get_string(cgroup, "name"), AT_REMOVEDIR);
 }
 
@@ -49,9 +49,8 @@ static int prepare_landlock(void)
 
 static int prepare_view(void)
 {
-	int err = join_callers_cgroups();
+	int err = monitor_read_launch();
 
-	err = err ?: monitor_receive_launch();
 	err = err ?: lasting_prepare();
 	err = err ?: view_join_caller();
 	err = err ?: streams_prepare();
@@ -67,7 +66,8 @@ static int run(bool *ret_started)
 	const char *directory;
 	int status;
 
-	if (prepare_view() || (monitor.landlock_abi && (ruleset = prepare_landlock()) < 0)) {
+	if (prepare_view() || (monitor.landlock_abi && (ruleset = prepare_landlock()) < 0) ||
+	    join_callers_cgroups()) {
 		monitor_notice("%s", monitor.failure.text);
 		return RUN_EXIT_FAILED;
 	}

@@ -70,35 +70,39 @@ static int split_strings(char *bytes, size_t size, size_t argc)
 	return 0;
 }
 
-/* The session is non-blocking, as the controller made it. */
-static void wait_for_session(short events)
-{
-	poll(&(struct pollfd){ .fd = plan_fd(SPAWN_FD_SESSION), .events = events }, 1, -1);
-}
-
-int monitor_receive_launch(void)
+int monitor_read_launch(void)
 {
 	char *bytes = NULL;
 	size_t size = 0;
-	int err;
+	int err = memfd_read(monitor.plan.fds[LAUNCH_FD_STRINGS], LAUNCH_STRINGS_SIZE_MAX, &bytes,
+			     &size);
 
-	wait_for_session(POLLIN);
-	err = channel_receive(plan_fd(SPAWN_FD_SESSION), &monitor.launch);
-	if (!err && monitor.launch.fd_count != LAUNCH_FD_COUNT)
-		err = -EBADMSG;
-	err = err
-		      ?: memfd_read(monitor.launch.fds[LAUNCH_FD_STRINGS], LAUNCH_STRINGS_SIZE_MAX,
-				    &bytes, &size);
 	err = err
 		      ?: split_strings(bytes, size,
-				       (size_t)json_get_integer(monitor.launch.body, "argc"));
+				       (size_t)json_get_integer(plan_get("launch"), "argc"));
 	return err ? monitor_fail(err, "the monitor did not get the command: %m") : 0;
+}
+
+static void await_clearance(void)
+{
+	if (!monitor.clearance.body && channel_receive(SPAWN_LINK_FD, &monitor.clearance))
+		exit(EXIT_FAILURE);
+}
+
+const json_t *clearance_get(const char *key)
+{
+	await_clearance();
+	return json_object_get(monitor.clearance.body, key);
 }
 
 void monitor_tell_caller(json_t *body, int fd)
 {
-	while (channel_send(plan_fd(SPAWN_FD_SESSION), body, &fd, fd >= 0) == -EAGAIN)
-		wait_for_session(POLLOUT);
+	struct pollfd room = { .fd = plan_fd(SPAWN_FD_SESSION), .events = POLLOUT };
+
+	/* The controller's reply comes first. */
+	await_clearance();
+	while (channel_send(room.fd, body, &fd, fd >= 0) == -EAGAIN)
+		poll(&room, 1, -1);
 	json_decref(body);
 }
 

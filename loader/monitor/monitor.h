@@ -21,6 +21,7 @@
 
 struct monitor {
 	struct message plan;
+	struct message clearance;
 	struct image *image;
 	struct account caller;
 	struct account workload;
@@ -33,7 +34,6 @@ struct monitor {
 	struct audit_inbox inbox;
 
 	/* The caller's word. */
-	struct message launch;
 	const char *directory;
 	const char *program;
 	const char *real_program;
@@ -57,6 +57,9 @@ static inline const json_t *plan_get(const char *key)
 	return json_object_get(monitor.plan.body, key);
 }
 
+/* Waits for the clearance, if it has not come yet. If it never does, the monitor exits. */
+const json_t *clearance_get(const char *key);
+
 static inline const char *policy_text(text_ref text)
 {
 	return image_text(monitor.image, text);
@@ -78,7 +81,7 @@ static inline bool policy_grants(const char *path, enum file_access access)
 }
 
 int monitor_receive_plan(void);
-int monitor_receive_launch(void);
+int monitor_read_launch(void);
 
 /* Takes the reference to `body`. `fd` is borrowed, or -1. */
 void monitor_tell_caller(json_t *body, int fd);

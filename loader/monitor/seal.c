@@ -77,6 +77,17 @@ static int plan_grant(const struct image_file *rule, int fd, bool covered, struc
 	return step->tree < 0 ? monitor_fail(step->tree, "cannot mount %s: %m", path) : 0;
 }
 
+static bool may_need_mount(const struct image_file *rule, bool covered)
+{
+	bool is_baseline_device = rule->origin == FILE_FROM_BASELINE && rule->kind == FILE_OTHER;
+
+	if (rule->flags & FILE_OWN_CGROUP)
+		return false;
+	return covered || narrows(rule) || is_public_only(rule) ||
+	       (rule->access == FILE_WRITE && !is_baseline_device) ||
+	       streq(policy_text(rule->path), "/proc");
+}
+
 static int plan_step(const struct image_file *rule, struct step *steps)
 {
 	const char *path = policy_text(rule->path);
@@ -88,9 +99,7 @@ static int plan_step(const struct image_file *rule, struct step *steps)
 	int err;
 
 	*step = (struct step){ .tree = -1, .hidden = hidden && rule->access == FILE_DENY };
-	if ((rule->flags & FILE_OWN_CGROUP) ||
-	    (!covered && !narrows(rule) && !is_public_only(rule) && rule->access != FILE_WRITE &&
-	     !streq(path, "/proc")))
+	if (!may_need_mount(rule, covered))
 		return 0;
 	fd = narrows(rule) ? hide_open(path) : path_open_as(&monitor.caller, AT_FDCWD, path);
 	err = check_narrowing(rule, fd);

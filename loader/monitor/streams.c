@@ -35,7 +35,7 @@ static void move_to_read_only_mount(int *fd)
 
 static int prepare_stream(int index)
 {
-	int *fd = &monitor.launch.fds[index];
+	int *fd = &monitor.plan.fds[index];
 	int flags = fcntl(*fd, F_GETFL);
 	struct statfs filesystem;
 	struct stat status;
@@ -69,7 +69,7 @@ int streams_prepare(void)
 /* Where the caller's terminal stays in its own modes, it does the echoing and the translating. */
 static void copy_modes(int from)
 {
-	mode_t output = file_type(monitor.launch.fds[STDOUT_FILENO]);
+	mode_t output = file_type(monitor.plan.fds[STDOUT_FILENO]);
 	struct winsize size;
 	struct termios modes;
 
@@ -77,7 +77,7 @@ static void copy_modes(int from)
 		ioctl(terminal, TIOCSWINSZ, &size);
 	if (tcgetattr(from, &modes))
 		return;
-	if (from != monitor.launch.fds[STDIN_FILENO] || output == S_IFIFO || output == S_IFSOCK) {
+	if (from != monitor.plan.fds[STDIN_FILENO] || output == S_IFIFO || output == S_IFSOCK) {
 		modes.c_lflag &= ~(tcflag_t)ECHO;
 		modes.c_oflag &= ~(tcflag_t)OPOST;
 	}
@@ -104,7 +104,7 @@ static int open_terminal(int callers)
 int streams_open_terminal(void)
 {
 	for (int index = 0; index < STDIO_COUNT; index++) {
-		int fd = monitor.launch.fds[index];
+		int fd = monitor.plan.fds[index];
 		int err;
 
 		if (!isatty(fd))
@@ -127,12 +127,11 @@ void streams_release(void)
 {
 	for (int index = 0; index < STDIO_COUNT; index++)
 		if (index != STDIN_FILENO || callers_input < 0)
-			close_at_scope_end(&monitor.launch.fds[index]);
+			close_at_scope_end(&monitor.plan.fds[index]);
 }
 
 void streams_finish(void)
 {
 	if (callers_input >= 0)
-		lseek(callers_input, lseek(monitor.launch.fds[STDIN_FILENO], 0, SEEK_CUR),
-		      SEEK_SET);
+		lseek(callers_input, lseek(monitor.plan.fds[STDIN_FILENO], 0, SEEK_CUR), SEEK_SET);
 }

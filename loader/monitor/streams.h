@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The workload's stdio. Both calls change the first descriptors of monitor.launch. */
+/* The workload's stdio. Both calls change the first descriptors of the plan. */
 #pragma once
 
 /* Makes files and pipes safe and usable inside. Call in the caller's mount namespace. */

@@ -51,9 +51,9 @@ static int join_limiting_cgroups(void)
 	size_t i;
 	int err = 0;
 
-	json_array_foreach(plan_get("limited"), i, cgroup)
+	json_array_foreach(clearance_get("limited"), i, cgroup)
 		err = err
-			      ?: fd_write_all(message_fd(&monitor.plan,
+			      ?: fd_write_all(message_fd(&monitor.clearance,
 							 json_object_get(cgroup, "tasks")),
 					      "0", 1);
 	return err;
@@ -65,7 +65,7 @@ static int apply_limits(bool only_raise)
 	const json_t *pair;
 	size_t resource;
 
-	json_array_foreach(plan_get("limits"), resource, pair) {
+	json_array_foreach(clearance_get("limits"), resource, pair) {
 		struct rlimit limit = { (rlim_t)json_integer_value(json_array_get(pair, 0)),
 					(rlim_t)json_integer_value(json_array_get(pair, 1)) };
 		struct rlimit own;
@@ -108,14 +108,14 @@ static int take_stdio(void)
 	if (setpgid(0, 0) || (streams_terminal() >= 0 && tcsetpgrp(streams_terminal(), getpid())))
 		return -errno;
 	for (int fd = 0; fd < STDIO_COUNT; fd++)
-		if (dup2(monitor.launch.fds[fd], fd) < 0)
+		if (dup2(monitor.plan.fds[fd], fd) < 0)
 			return -errno;
 	return close_range(STDIO_COUNT, ~0U, CLOSE_RANGE_CLOEXEC) ? -errno : 0;
 }
 
 static void reset_signals(void)
 {
-	json_int_t ignored = json_get_integer(monitor.launch.body, "ignored");
+	json_int_t ignored = json_get_integer(plan_get("launch"), "ignored");
 	sigset_t none;
 
 	for (int number = 1; number <= SIGSYS; number++)
@@ -165,7 +165,7 @@ static _Noreturn void become_workload(int startup, int ruleset, char *const *env
 		require(startup, "install the seccomp filter", install_filter(startup));
 	}
 	require(startup, "apply the caller's resource limits", apply_limits(false));
-	umask((mode_t)json_get_integer(monitor.launch.body, "umask") & ACCESSPERMS);
+	umask((mode_t)json_get_integer(plan_get("launch"), "umask") & ACCESSPERMS);
 	reset_signals();
 	/* As the path has a slash, this only adds the shell's handling of a script with no #!. */
 	execvpe(program, monitor.arguments, environment);
@@ -185,7 +185,7 @@ int workload_start(int ruleset, const char *directory, struct workload *ret_work
 	struct clone_args arguments = {
 		.flags = CLONE_INTO_CGROUP,
 		.exit_signal = SIGCHLD,
-		.cgroup = (uint64_t)plan_fd(SPAWN_FD_CGROUP),
+		.cgroup = (uint64_t)monitor.clearance.fds[0],
 	};
 	char **environment = environment_build(directory);
 	int startup[2];
