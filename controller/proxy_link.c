@@ -195,7 +195,8 @@ static int open_start_fds(struct proxy_link *link, struct message *start)
 	start->fds[START_FD_FLOWS] = maps.flows;
 	start->fds[START_FD_QUERIES] = maps.queries;
 	start->fds[START_FD_PROCESSES] = maps.processes;
-	return err;
+	start->fds[START_FD_SANDBOXES] = kernel_open_sandboxes(link->controller->kernel);
+	return err ?: MIN(start->fds[START_FD_SANDBOXES], 0);
 }
 
 static int start_proxy(struct proxy_link *link, struct failure *failure)

@@ -7,7 +7,7 @@
 #include "controller/proxy/protocol.h"
 #include "controller/proxy/question.h"
 #include "controller/proxy/resolver.h"
-#include "policy-compiler/evaluate.h"
+#include "controller/proxy/session.h"
 
 #include <ldns/ldns.h>
 
@@ -119,6 +119,7 @@ static void on_resolved(struct lookup *lookup, const struct resolution *resoluti
 				query->must_exist ? NULL : direct_targets(query, resolution));
 }
 
+/* With no reason, it is that a flow rule has closed the name. */
 static void log_refusal(const struct tenant *tenant, const struct osbpf_flow *flow,
 			const char *name, const char *reason)
 {
@@ -136,6 +137,13 @@ static void log_refusal(const struct tenant *tenant, const struct osbpf_flow *fl
 		.reason = audit_string(reason),
 	};
 
+	if (!reason) {
+		struct decision decision = evaluate_closed(tenant->policy.image, tenant->marks);
+
+		event.flags = session_denial_flags(&decision);
+		event.rule = audit_string(decision.rule);
+		event.reason = audit_string(policy_reason_text(decision.reason));
+	}
 	proxy_log(&event);
 }
 
@@ -163,10 +171,12 @@ static bool extends_allowed_name(const struct query *query)
 static void answer_refused(struct query *query, const struct osbpf_flow *flow, ldns_rr_type type)
 {
 	size_t stem_length = resolver_strip_search_domain(query->name);
-	bool is_search = stem_length || extends_allowed_name(query);
+	bool is_closed = allows_stem(query, strlen(query->name));
+	bool is_search = !is_closed && (stem_length || extends_allowed_name(query));
 
 	if (type != LDNS_RR_TYPE_AAAA && !(stem_length && allows_stem(query, stem_length)))
-		log_refusal(query->tenant, flow, query->name, "no endpoint has this name");
+		log_refusal(query->tenant, flow, query->name,
+			    is_closed ? NULL : "no endpoint has this name");
 
 	query->must_exist = is_search && flow->origin.flags & OSBPF_BINDING_AUDIT;
 	if (is_search && !query->must_exist)
@@ -197,7 +207,7 @@ static void answer_question(struct query *query, const struct osbpf_flow *flow)
 		reply_with(query, LDNS_RCODE_NXDOMAIN, 0);
 		return;
 	}
-	use = evaluate_name(query->tenant->policy.image, query->name);
+	use = evaluate_name_marked(query->tenant->policy.image, query->name, query->tenant->marks);
 
 	if (is_in_zone(query->name, "localhost"))
 		reply_with(query, LDNS_RCODE_NOERROR, type == LDNS_RR_TYPE_A ? INADDR_LOOPBACK : 0);
@@ -219,6 +229,7 @@ void dns_query(struct tenant *tenant, const struct osbpf_flow *flow, const uint8
 	ldns_pkt *parsed = NULL;
 	struct query *query;
 
+	tenant_follow_marks(tenant);
 	if (tenant->policy.quarantined) {
 		asker->answer(asker, NULL, 0);
 		return;

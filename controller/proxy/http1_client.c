@@ -229,6 +229,8 @@ static void detach(struct leg *leg)
 
 	if (!client->writer.complete)
 		close_client(client, wire_reset);
+	else if (client->reader.complete && !client->reader.keep_alive && !client->upgraded)
+		close_client(client, wire_close_expected);
 	else if (!client->terms.keep_alive || !client->reader.complete)
 		close_client(client, wire_close);
 	else if (client->early.length || client->writer.wire->paused || client->writer.wire->ended)

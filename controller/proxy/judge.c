@@ -97,8 +97,7 @@ static bool enforce(struct exchange *exchange)
 	refusal.detail =
 		head_printf(&exchange->heads[REQUEST], "%s %s %s", exchange->request.method,
 			    exchange->target.path, policy_reason_text(decision->reason));
-	if (decision->reason == POLICY_NO_RULE)
-		refusal.flags = AUDIT_FLAG_NO_RULE;
+	refusal.flags = session_denial_flags(decision);
 	if (decision->verdict == POLICY_AUDIT || exchange->session->observed) {
 		exchange_log_violation(exchange, &refusal, false);
 		return true;

@@ -33,13 +33,18 @@ static unsigned int raise_descriptor_limit(void)
 static int start(int *fds, struct failure *failure)
 {
 	unsigned int descriptors = raise_descriptor_limit();
+	const struct osbpf_sandbox *rows = flow_map_sandboxes(fds[START_FD_SANDBOXES]);
 	int err;
+
+	if (!rows)
+		return fail(failure, errno, "the proxy cannot map the sandboxes' marks: %m");
+	close(fds[START_FD_SANDBOXES]);
 
 	mallopt(M_MMAP_THRESHOLD, HEAP_RETAINED_SIZE);
 	mallopt(M_TRIM_THRESHOLD, HEAP_RETAINED_SIZE);
 	signal(SIGPIPE, SIG_IGN);
 	loop_init();
-	tenants_init(descriptors - descriptors / RESERVED_DESCRIPTOR_SHARE);
+	tenants_init(descriptors - descriptors / RESERVED_DESCRIPTOR_SHARE, rows);
 	questions_init(fds[START_FD_QUESTIONS]);
 	listeners_init(&(struct flow_maps){ .flows = fds[START_FD_FLOWS],
 					    .queries = fds[START_FD_QUERIES],

@@ -56,7 +56,7 @@ static struct decision evaluate(const struct session *session, const char *name,
 {
 	const struct image *image = session->tenant->policy.image;
 	uint16_t port = session->destination.port;
-	struct policy_identity identity = {};
+	struct policy_identity identity = { .marks = session->tenant->marks };
 
 	add_paths(&identity, image, session->ancestors, PATH_REAL);
 	add_paths(&identity, image, session->invoked, PATH_INVOKED);
@@ -88,6 +88,18 @@ bool session_address_is_allowed(const struct session *session)
 	return allows(session, NULL) || find_listed_name(session, name);
 }
 
+uint8_t session_denial_flags(const struct decision *decision)
+{
+	switch (decision->reason) {
+	case POLICY_NO_RULE:
+	case POLICY_UNKNOWN_HOST:
+	case POLICY_WRONG_PORT_OR_BINARY:
+		return AUDIT_FLAG_NO_RULE;
+	default:
+		return 0;
+	}
+}
+
 /* Judges the session's host by the tenant's present policy. */
 static bool apply_policy(struct session *session)
 {
@@ -97,12 +109,11 @@ static bool apply_policy(struct session *session)
 	session->has_peer = false;
 	session->granted = decision.verdict == POLICY_ALLOW;
 	session->judged = session->granted || session->observed;
-	session->rule = session->granted ? decision.rule : NULL;
+	session->rule = decision.rule;
 	if (!session->granted)
-		session_log(session,
-			    session->observed ? AUDIT_VERDICT_AUDITED : AUDIT_VERDICT_DENIED,
-			    decision.reason == POLICY_ADDRESS_REFUSED ? 0 : AUDIT_FLAG_NO_RULE,
-			    "%s", policy_reason_text(decision.reason));
+		session_log(
+			session, session->observed ? AUDIT_VERDICT_AUDITED : AUDIT_VERDICT_DENIED,
+			session_denial_flags(&decision), "%s", policy_reason_text(decision.reason));
 	return session->judged;
 }
 
@@ -247,9 +258,11 @@ static struct session *session_new(struct tenant *tenant, const struct osbpf_flo
 
 void session_start(struct tenant *tenant, int fd, const struct osbpf_flow *flow)
 {
-	struct session *session = session_new(tenant, flow);
+	struct session *session;
 	const char *obstacle = NULL;
 
+	tenant_follow_marks(tenant);
+	session = session_new(tenant, flow);
 	if (!tenant_may_add_socket(tenant))
 		obstacle = "the sandbox has too many connections";
 	else if (tenant->policy.quarantined)

@@ -55,6 +55,9 @@ struct session {
 struct audit_event session_event(const struct session *session, enum audit_kind kind,
 				 enum audit_verdict verdict);
 
+/* The AUDIT_FLAG_ bits for a denial. */
+uint8_t session_denial_flags(const struct decision *decision);
+
 /* Logs what became of the connection. */
 void session_log(const struct session *session, enum audit_verdict verdict, uint8_t flags,
 		 const char *format, ...) PRINTF_LIKE(4);

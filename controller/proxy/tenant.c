@@ -4,14 +4,17 @@
 #include "controller/proxy/keyring.h"
 #include "controller/proxy/pool.h"
 #include "controller/proxy/session.h"
+#include "loader/flow.h"
 
 #include <utlist.h>
 
 static struct tenant *tenants;
 static long free_sockets;
+static const struct osbpf_sandbox *rows;
 
-void tenants_init(unsigned int socket_budget)
+void tenants_init(unsigned int socket_budget, const struct osbpf_sandbox *kernel_rows)
 {
+	rows = kernel_rows;
 	free_sockets = socket_budget;
 }
 
@@ -23,16 +26,47 @@ struct tenant *tenant_find(uint32_t id)
 	return tenant;
 }
 
-static void replace_policy(struct tenant *tenant, const struct tenant_policy *policy)
+static void recheck(struct tenant *tenant)
 {
-	struct tenant_policy old = tenant->policy;
 	struct session *session, *next;
 
-	tenant->policy = *policy;
 	DL_FOREACH_SAFE(tenant->sessions, session, next)
 		session_recheck(session);
 	pool_drop_unused(tenant);
+}
 
+static bool has_flow_rules(const struct tenant *tenant)
+{
+	return tenant->policy.image && tenant->policy.image->flow_count;
+}
+
+static uint32_t current_marks(const struct tenant *tenant)
+{
+	return has_flow_rules(tenant) ? flow_marks(rows, tenant->id) : 0;
+}
+
+void tenant_follow_marks(struct tenant *tenant)
+{
+	uint32_t marks = current_marks(tenant);
+
+	if (marks == tenant->marks)
+		return;
+	tenant->marks = marks;
+	recheck(tenant);
+}
+
+bool tenant_may_splice(const struct tenant *tenant)
+{
+	return !has_flow_rules(tenant);
+}
+
+static void replace_policy(struct tenant *tenant, const struct tenant_policy *policy)
+{
+	struct tenant_policy old = tenant->policy;
+
+	tenant->policy = *policy;
+	tenant->marks = current_marks(tenant);
+	recheck(tenant);
 	image_unref(old.image);
 	keyring_unref(old.keyring);
 }

@@ -17,6 +17,7 @@ struct tenant_policy {
 struct tenant {
 	uint32_t id;
 	struct tenant_policy policy;
+	uint32_t marks; /* Of flow rules; what its sessions were last judged with. */
 	struct session *sessions;
 	struct origin *origins;
 	/* Each is held to its limit in limits.h. */
@@ -30,14 +31,24 @@ struct tenant {
 	UT_hash_handle hh;
 };
 
-/* How many sockets all tenants together may hold. */
-void tenants_init(unsigned int socket_budget);
+struct osbpf_sandbox;
+
+/* The budget is for all tenants together. The rows are the kernel's, for their marks. */
+void tenants_init(unsigned int socket_budget, const struct osbpf_sandbox *kernel_rows);
 
 struct tenant *tenant_find(uint32_t id);
 
 /* Adds or updates one, taking the policy's references, and closes what that policy refuses. */
 void tenant_set(uint32_t id, const struct tenant_policy *policy);
 void tenant_remove(uint32_t id);
+
+/*
+ * Closes what a flow rule has closed since the last call. A mark is set before the data can be
+ * read, so call this after each read from the sandbox and before acting on what was read.
+ */
+void tenant_follow_marks(struct tenant *tenant);
+/* Spliced bytes would pass that check unread. */
+bool tenant_may_splice(const struct tenant *tenant);
 
 /* A reference keeps the memory, not the policy: a removed tenant is quarantined and has no image.
  */

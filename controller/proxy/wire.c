@@ -112,15 +112,18 @@ static void on_input(int fd, UNUSED short events, void *context)
 		watch_input(wire, false);
 		return;
 	}
-	if (!wire->closing && wire->ops->readable) {
+	if (!wire->closing && wire->ops->readable && tenant_may_splice(wire->tenant)) {
 		wire->ops->readable(wire);
 		return;
 	}
 
 	length = recv(fd, input, sizeof(input), 0);
-	if (length <= 0)
+	if (length <= 0) {
 		wire_read_stopped(wire, length);
-	else if (!wire->closing)
+		return;
+	}
+	tenant_follow_marks(wire->tenant);
+	if (!wire->closing)
 		deliver(wire, 0, input, (size_t)length);
 }
 
@@ -355,9 +358,7 @@ void wire_close(struct wire *wire)
 	if (!wire)
 		return;
 	wire->closing = true;
-	/* Nobody is left to read a farewell. */
-	if (wire->connecting ||
-	    (wire->ended && !wire->flush.prev && wire->output.length == 0 && !wire->layer_count)) {
+	if (wire->connecting) {
 		discard(wire);
 		return;
 	}
@@ -365,6 +366,12 @@ void wire_close(struct wire *wire)
 	wire_shutdown(wire);
 	wire_flush_soon(wire);
 	wire_resume(wire);
+}
+
+void wire_close_expected(struct wire *wire)
+{
+	wire->ended = true;
+	wire_close(wire);
 }
 
 void wire_reset(struct wire *wire)

@@ -24,7 +24,7 @@ struct wire_ops {
 	void (*ready)(struct wire *wire);
 	/* All must be taken. What was already read arrives even after wire_pause(). */
 	void (*received)(struct wire *wire, const char *data, size_t length);
-	/* Called in place of reading, for an owner that splices. */
+	/* For an owner that splices: called in place of reading, where the tenant allows it. */
 	void (*readable)(struct wire *wire);
 	/* The peer will send no more. */
 	void (*ended)(struct wire *wire);
@@ -89,7 +89,9 @@ void wire_set_deadline(struct wire *wire, unsigned int milliseconds);
 
 /* Ends the output, after what is waiting. */
 void wire_shutdown(struct wire *wire);
-/* Sends what is waiting, then closes in order. Both accept NULL. */
+/* Sends what is waiting, then closes in order. Accepts NULL, as wire_reset() does. */
 void wire_close(struct wire *wire);
+/* The same, without waiting for the end of a peer that has said that it will send no more. */
+void wire_close_expected(struct wire *wire);
 /* Closes at once, so that the peer sees an error and not an end. */
 void wire_reset(struct wire *wire);

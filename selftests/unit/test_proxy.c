@@ -9,6 +9,7 @@
 
 #include <llhttp.h>
 #include <nghttp2/nghttp2.h>
+#include <poll.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -79,6 +80,7 @@ struct peer_socket {
 };
 
 static struct audit_queue *log_reader;
+static struct osbpf_sandbox kernel_rows[TENANT + 1] = { [TENANT].id = TENANT };
 static int listener;
 static uint16_t port;
 static unsigned int seed = 1, requests_seen, deletes_seen, denials;
@@ -107,7 +109,7 @@ static void turn(void)
 	audit_queue_drain(log_reader, count_denial, NULL);
 }
 
-static void load_policy(uint32_t tenant, const char *fields)
+static void load_sections(uint32_t tenant, const char *fields, const char *sections)
 {
 	AUTO(diagnostics_clear) struct diagnostics diagnostics = {};
 	struct tenant_policy policy = {};
@@ -116,13 +118,18 @@ static void load_policy(uint32_t tenant, const char *fields)
 
 	source.size = (size_t)snprintf(text, sizeof(text),
 				       "network_policies: {test: {binaries: [{path: " BINARY "}], "
-				       "endpoints: [{host: localhost, port: %u, %s}]}}",
-				       port, fields);
+				       "endpoints: [{host: localhost, port: %u, %s}]}}\n%s",
+				       port, fields, sections);
 	assert_int_equal(policy_compile(&source, 1,
 					&(struct policy_context){ .root_fd = -1, .offline = true },
 					&diagnostics, &policy.image),
 			 0);
 	tenant_set(tenant, &policy);
+}
+
+static void load_policy(uint32_t tenant, const char *fields)
+{
+	load_sections(tenant, fields, "");
 }
 
 static int connect_client(uint32_t tenant)
@@ -144,7 +151,7 @@ static int set_up(UNUSED void **state)
 
 	signal(SIGPIPE, SIG_IGN);
 	loop_init();
-	tenants_init(SOCKET_BUDGET);
+	tenants_init(SOCKET_BUDGET, kernel_rows);
 	listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
 	if (bind(listener, &address, sizeof(address)) || listen(listener, SOMAXCONN) ||
 	    getsockname(listener, &address, &(socklen_t){ sizeof(address) }) ||
@@ -222,6 +229,31 @@ static void test_messages_may_be_split_anywhere(UNUSED void **state)
 static bool is_open(int fd)
 {
 	return read(fd, &(char){ 0 }, 1) < 0 && errno == EAGAIN;
+}
+
+static void test_nothing_read_after_a_mark_is_forwarded(UNUSED void **state)
+{
+	static const char *const endpoints[] = { INSPECTED, "tls: skip" };
+	const char *head = "PUT / HTTP/1.1\r\n" HOST "Content-Length: 9\r\n\r\na";
+
+	for (size_t i = 0; i < ARRAY_SIZE(endpoints); i++) {
+		int client, upstream = -1;
+
+		kernel_rows[TENANT].marks = 0;
+		load_sections(TENANT, endpoints[i],
+			      "flow_rules: {data: {after_reading: [/opt/data]}}");
+		client = connect_client(TENANT);
+		trickle(&client, head, &upstream, head);
+
+		kernel_rows[TENANT].marks = 1;
+		assert_int_equal(write(client, "b", 1), 1);
+		turn();
+		assert_int_equal(poll(&(struct pollfd){ upstream, POLLIN, 0 }, 1, -1), 1);
+		assert_true(read(upstream, &(char){ 0 }, 1) < 0 && errno == ECONNRESET);
+		close(client);
+		close(upstream);
+		assert_all_released(TENANT);
+	}
 }
 
 static void test_a_sandbox_cannot_take_every_socket(UNUSED void **state)
@@ -360,6 +392,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_messages_may_be_split_anywhere),
+		cmocka_unit_test(test_nothing_read_after_a_mark_is_forwarded),
 		cmocka_unit_test(test_a_sandbox_cannot_take_every_socket),
 		cmocka_unit_test(test_no_mishap_lets_a_denied_request_through),
 		cmocka_unit_test(test_no_mishap_leaks_under_any_policy),
