@@ -107,14 +107,28 @@ static bool may_execute(pid_t pid, const char *path)
 	return false;
 }
 
+/* Spares later execs the wait. The kernel drops the mark when the file is written to. */
+static void stop_asking_about(int fd)
+{
+	struct stat status;
+
+	/* A write through a mapping would go unnoticed, so the file must be root's alone. */
+	if (fstat(fd, &status) == 0 && status.st_uid == 0 &&
+	    !(status.st_mode & (S_IWGRP | S_IWOTH)))
+		fanotify_mark(watch, FAN_MARK_ADD | FAN_MARK_IGNORED_MASK | FAN_MARK_EVICTABLE,
+			      FAN_OPEN_EXEC_PERM, fd, NULL);
+}
+
 static bool judge(const struct fanotify_event_metadata *event)
 {
 	char interpreter[INTERPRETER_SIZE_MAX];
 	char path[PATH_MAX];
 	bool is_script = interpreter_of_script(event->fd, interpreter);
 
-	if (!is_script && !has_exec_rules())
+	if (!is_script && !has_exec_rules()) {
+		stop_asking_about(event->fd);
 		return true;
+	}
 	if (monitor_path_of(event->fd, path) ||
 	    (has_exec_rules() && !may_execute(event->pid, path)))
 		return false;
