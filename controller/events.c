@@ -6,8 +6,10 @@
 #include "controller/audit/wire.h"
 #include "controller/events_kernel.h"
 #include "controller/events_settings.h"
+#include "controller/marks.h"
 #include "controller/proposals.h"
 #include "loader/kernel.h"
+#include "policy-compiler/evaluate.h"
 
 #include <pwd.h>
 #include <stdarg.h>
@@ -59,6 +61,29 @@ static void arm(enum watch watch, uint64_t delay_ns)
 		evtimer_add(events.watches[watch], &delay);
 }
 
+/* The proxy knows that a flow rule has closed a route, but not which read set it off. */
+static void cite_read(struct audit_event *event)
+{
+	static char reason[sizeof("closed by ") + MARK_CITATION_SIZE];
+	const struct sandbox *sandbox = sandbox_by_id(event->sandbox);
+	const char *closed = policy_reason_text(POLICY_FLOW_CLOSED);
+	const struct image *image = sandbox ? sandbox->image : NULL;
+	char citation[MARK_CITATION_SIZE];
+	uint32_t mark = 0;
+
+	if (!image || !image->flow_count ||
+	    !memmem(event->reason.data, event->reason.size, closed, strlen(closed)))
+		return;
+	for (uint32_t i = 0; i < image->flow_count; i++)
+		if (audit_text_is(event->rule, image_text(image, image->flows[i].key)))
+			mark = 1U << i;
+	event->flags &= ~AUDIT_FLAG_NO_RULE;
+	if (*marks_cite(sandbox, mark, citation)) {
+		snprintf(reason, sizeof(reason), "closed by %s", citation);
+		event->reason = audit_string(reason);
+	}
+}
+
 static void take(struct audit_event *event, UNUSED void *context)
 {
 	struct source *source = source_by_id(event->sandbox);
@@ -66,6 +91,8 @@ static void take(struct audit_event *event, UNUSED void *context)
 	if (event->origin == AUDIT_ORIGIN_PROXY && event->kind != AUDIT_KIND_LOST &&
 	    (!source || !event->sandbox))
 		*event = audit_lost_event(0, 1, "the proxy named a sandbox that is not loaded");
+	if (event->origin == AUDIT_ORIGIN_PROXY && audit_is_violation(event))
+		cite_read(event);
 	if (!source || !event->sandbox) {
 		event->sandbox = 0;
 		source = source_by_id(0);

@@ -3,6 +3,7 @@
 
 #include "common/file.h"
 #include "controller/audit/wire.h"
+#include "controller/marks.h"
 #include "controller/netns.h"
 #include "loader/kernel.h"
 #include "loader/landlock_report.h"
@@ -31,6 +32,7 @@ struct translation {
 	char address[ADDRESS_TEXT_MAX];
 	char detail[64];
 	char rule[PATH_MAX];
+	char citation[MARK_CITATION_SIZE];
 	char path[OSBPF_EVENT_TARGET_MAX + 1];
 };
 
@@ -159,6 +161,27 @@ static void describe_process(struct translation *out, const struct osbpf_event *
 			format_text(out->detail, sizeof(out->detail), "number %u", record->detail);
 }
 
+/* A policy event, so that no quota can leave it out. */
+static void describe_mark(struct translation *out, const struct osbpf_event *record)
+{
+	struct sandbox *sandbox = sandbox_by_id(record->sandbox);
+
+	out->event.operation = audit_string("mark");
+	if (!sandbox)
+		return;
+	marks_changed(sandbox);
+	out->event.reason = audit_string(marks_cite(sandbox, record->detail, out->citation));
+}
+
+static void cite_read(struct translation *out, const struct osbpf_event *record)
+{
+	const struct sandbox *sandbox = sandbox_by_id(record->sandbox);
+
+	if (sandbox && *marks_cite(sandbox, record->marks, out->citation))
+		out->event.reason =
+			format_text(out->path, sizeof(out->path), "closed by %s", out->citation);
+}
+
 static void translate(struct translation *out, const struct osbpf_event *record)
 {
 	static const struct {
@@ -169,6 +192,7 @@ static void translate(struct translation *out, const struct osbpf_event *record)
 		[OSBPF_EVENT_FILE] = { AUDIT_KIND_FILE, describe_file },
 		[OSBPF_EVENT_EXEC] = { AUDIT_KIND_EXEC, describe_file },
 		[OSBPF_EVENT_PROCESS] = { AUDIT_KIND_PROCESS, describe_process },
+		[OSBPF_EVENT_MARK] = { AUDIT_KIND_POLICY, describe_mark },
 		[OSBPF_EVENT_UNIX] = { AUDIT_KIND_CONNECT, NULL },
 	};
 	size_t kind = record->kind < ARRAY_SIZE(kinds) ? record->kind : OSBPF_EVENT_PROCESS;
@@ -194,6 +218,8 @@ static void translate(struct translation *out, const struct osbpf_event *record)
 	name_process(out, rule + record->rule_length, record->chain_length, record->chain_current);
 	if (kinds[kind].describe)
 		kinds[kind].describe(out, record);
+	if (record->reason == OSBPF_REASON_MARK)
+		cite_read(out, record);
 }
 
 static bool is_whole(const struct osbpf_event *record, size_t size)

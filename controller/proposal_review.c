@@ -27,11 +27,15 @@ static int check_compiled(const struct image *image, struct failure *failure)
 {
 	if (!image->grant_count)
 		return fail(failure, EINVAL, "the rule needs both endpoints and binaries");
-	/* It would also stop the enforcing of other rules for the paths that it selects. */
-	for (uint32_t i = 0; i < image->endpoint_count; i++)
+	for (uint32_t i = 0; i < image->endpoint_count; i++) {
+		/* It would also stop the enforcing of other rules for the paths that it selects. */
 		if (image->endpoints[i].audit)
 			return fail(failure, EINVAL,
 				    "a proposal may not ask for `enforcement: audit`");
+		if (image->endpoints[i].reach == REACH_LOOPBACK)
+			return fail(failure, EINVAL,
+				    "a proposal may not ask for this host's own services");
+	}
 	return 0;
 }
 

@@ -170,8 +170,7 @@ static void draft(const struct sandbox *sandbox)
 	for (size_t i = 0; source && i < ARRAY_SIZE(source->recent); i++) {
 		const struct audit_event *event = source->recent[i];
 		AUTO(json_decref)
-		json_t *rule =
-			event && event->flags & AUDIT_FLAG_NO_RULE ? rule_for_event(event) : NULL;
+		json_t *rule = event && rule_could_allow(event) ? rule_for_event(event) : NULL;
 		struct failure ignored;
 
 		if (rule && !find_same(sandbox, rule) &&
@@ -218,10 +217,9 @@ static int apply(struct request *request, struct sandbox *sandbox, const json_t 
 	AUTO(free) char *text = proposal_text(id, json_object_get(proposal, "rule"));
 	AUTO(json_decref) json_t *name = json_sprintf("proposal %s", id);
 	AUTO(json_decref)
-	json_t *source =
-		text && name
-			? sandbox_source("proposal", json_string_value(name), text, strlen(text))
-			: NULL;
+	json_t *source = text && name ? sandbox_source("proposal", json_string_value(name), text,
+						       strlen(text))
+				      : NULL;
 
 	return source ? sandbox_add_source(request, sandbox, source)
 		      : request_fail(request, ENOMEM, "%m");

@@ -95,25 +95,30 @@ static const char *verdict_word(const struct audit_event *event)
 	return event->kind == AUDIT_KIND_POLICY ? "POLICY " : "INFO ";
 }
 
+/* What an operator did has the user's name as its detail. */
+static void add_actor(struct audit_line *line, const struct audit_event *event)
+{
+	bool is_user = event->kind >= AUDIT_KIND_POLICY && !event->binary.size;
+	struct audit_text name = is_user ? event->detail : event->binary;
+
+	if (!event->pid && !event->binary.size)
+		return;
+	add_field(line, " by ", name.size ? name : audit_string("?"), is_user ? " (pid " : "(");
+	line_add_number(line, event->pid);
+	line_add(line, ")");
+}
+
 void audit_format_message(struct audit_line *line, const struct audit_event *event)
 {
 	line_add(line, verdict_word(event));
 	audit_format_action(line, event);
-	if (event->pid || event->binary.size) {
-		line_add(line, " by ");
-		if (event->kind < AUDIT_KIND_POLICY)
-			line_add_word(line, event->binary.size ? event->binary : audit_string("?"));
-		else
-			line_add_text(line, event->detail);
-		line_add(line, event->kind < AUDIT_KIND_POLICY ? "(" : " (pid ");
-		line_add_number(line, event->pid);
-		line_add(line, ")");
-	}
+	add_actor(line, event);
 	if (event->count > 1 || event->kind == AUDIT_KIND_LOST) {
 		line_add(line, " x");
 		line_add_number(line, event->count);
 	}
-	add_field(line, " [rule ", event->rule, "]");
+	add_field(line, event->kind == AUDIT_KIND_CREDENTIAL ? " [provider " : " [rule ",
+		  event->rule, "]");
 	/* Last, so that whatever it quotes cannot pose as another field. */
 	if (event->reason.size) {
 		line_add(line, ": ");

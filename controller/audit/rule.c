@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "controller/audit/rule.h"
 
+#include "common/inference.h"
 #include "common/text.h"
 
 #include <ctype.h>
@@ -133,9 +134,16 @@ static void add_network_advice(struct audit_line *line, const struct audit_event
 	}
 }
 
+bool rule_could_allow(const struct audit_event *event)
+{
+	/* No rule opens a host for as long as an inference route diverts it. */
+	return event->flags & AUDIT_FLAG_NO_RULE && event->target.size &&
+	       !audit_text_is(event->rule, INFERENCE_RULE);
+}
+
 void line_add_advice(struct audit_line *line, const struct audit_event *event)
 {
-	if (!(event->flags & AUDIT_FLAG_NO_RULE) || !event->target.size)
+	if (!rule_could_allow(event))
 		return;
 	if (audit_is_network(event->kind))
 		add_network_advice(line, event);

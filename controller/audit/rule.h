@@ -8,6 +8,9 @@
 /* Whether a policy that lists this text would match it alone, rather than take it as a glob. */
 bool rule_is_literal(struct audit_text text);
 
+/* Whether the event is a violation that adding a rule would end. */
+bool rule_could_allow(const struct audit_event *event);
+
 /*
  * The narrowest network rule for an outgoing TCP connection or a request. NULL for any other
  * event, and if the workload chose a name that would make the rule wider.
