@@ -17,7 +17,9 @@ $(MAN_PAGES):
 		-M section=$(subst .,,$(suffix $@)) -M source="osbpf $(VERSION)" -M date=- -o $@
 
 .PHONY: install
-install: all $(MAN_PAGES)
+all: $(MAN_PAGES)
+
+install: all
 	install -D -t $(ROOT)/bin $(BUILD)/bin/osbpf
 	install -D -t $(ROOT)/libexec/osbpf $(filter $(LIBEXEC)/%,$(PROGRAMS))
 	install -D -m 644 -t $(ROOT)/share/man/man1 $(filter %.1,$(MAN_PAGES))
