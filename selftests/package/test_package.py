@@ -30,6 +30,7 @@ def package(tmp_path_factory):
     return next(source.parent.glob("osbpf_*.deb"))
 
 
+@pytest.mark.timeout(900)
 def test_the_package_is_complete_and_hardened(package, tmp_path):
     run("dpkg-deb", "-x", package, tmp_path)
     for path in ("share/man/man1/osbpf.1.gz", "share/man/man5/osbpf-policy.5.gz",
@@ -51,6 +52,7 @@ def test_the_bpf_programs_compile_for_arm64(tmp_path):
     assert objects and all(built.stat().st_size for built in objects)
 
 
+@pytest.mark.timeout(900)
 def test_sandboxes_outlast_a_kill_an_upgrade_and_a_reboot(package, tmp_path_factory):
     # The guest sees its working directory, wherever that is.
     directory = tmp_path_factory.mktemp("guest")
