@@ -19,10 +19,11 @@ BPF_ARCH ?= $(subst aarch64,arm64,$(subst x86_64,x86,$(shell uname -m)))
 BPF_FLAGS := -std=gnu11 -target bpf -mcpu=v3 -D__TARGET_ARCH_$(BPF_ARCH) -I. \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
 COMPILE = $(CC) $(HOST_FLAGS) $(HARDENING) -ffunction-sections -fdata-sections $(CPPFLAGS) $(CFLAGS)
-LINK = $(CC) $(CFLAGS) -pie -Wl,--as-needed,--gc-sections,-z,relro,-z,now $(LDFLAGS)
+PIE := -pie
+LINK = $(CC) $(CFLAGS) $(PIE) -Wl,--as-needed,--gc-sections,-z,relro,-z,now $(LDFLAGS)
 
 # --as-needed leaves each program with only the libraries that it calls.
-LIBS := -lyaml -lpsl -lmd -ljansson -lbpf -lseccomp -lcap -levent_core -luring -lssl -lcrypto \
+LIBS := -lyaml -lmd -ljansson -lbpf -lseccomp -lcap -levent_core -luring -lssl -lcrypto \
 	-lnghttp2 -lcares -lldns -lresolv -lpcre2-8 -lz -pthread
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(addsuffix /*.c,$(1))))
@@ -50,8 +51,10 @@ $(LIBEXEC)/osbpf-monitor: $(call objects,loader/monitor)
 
 # The command and the monitor start once for every `run`, and mapping a library takes longer than
 # all else that they do with it.
-START_UP_LIBS := -l:libyaml.a -l:libmd.a -l:libpcre2-8.a -l:libjansson.a
-$(BUILD)/bin/osbpf $(LIBEXEC)/osbpf-monitor: private LIBS := $(START_UP_LIBS) $(LIBS)
+$(BUILD)/bin/osbpf: private LIBS := -l:libyaml.a -l:libmd.a -l:libpcre2-8.a -l:libjansson.a
+# The monitor is root in its caller's mount namespace, and so must never load a library there.
+$(LIBEXEC)/osbpf-monitor: private LIBS := -ljansson -lmd
+$(LIBEXEC)/osbpf-monitor: private PIE := -static-pie
 
 $(PROGRAMS): $(BUILD)/libosbpf.a
 	@mkdir -p $(@D)

@@ -5,6 +5,7 @@
 #include "common/cgroup.h"
 #include "controller/attach.h"
 #include "controller/events.h"
+#include "controller/marks.h"
 #include "controller/store.h"
 #include "loader/kernel.h"
 
@@ -77,6 +78,8 @@ static int restore(struct sandbox *sandbox, struct failure *failure)
 
 	if (sandbox->image ? sandbox_enforce(sandbox, &cause) : compile_again(sandbox, &cause))
 		return set_aside(sandbox, cause.text, failure);
+	if (marks_of(sandbox))
+		marks_changed(sandbox);
 	return 0;
 }
 

@@ -135,7 +135,7 @@ static int settle_boundary(struct request *request, const struct sandbox *sandbo
 /* Only these keys are a caller's to give. What a reload leaves out stays as it was. */
 static int merge_settings(struct request *request, const struct sandbox *sandbox, json_t *settings)
 {
-	static const char *const replaced[] = { "mounts", "binaries", "gpu", "backend" };
+	static const char *const replaced[] = { "mounts", "binaries", "gpu", "backend", "advisor" };
 	const json_t *given = json_object_get(request->message.body, "settings");
 	const json_t *workdir = json_object_get(given, "workdir");
 	json_t *provider;

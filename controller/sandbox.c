@@ -4,6 +4,7 @@
 #include "controller/core.h"
 
 #include "controller/events.h"
+#include "controller/marks.h"
 #include "controller/provider.h"
 #include "controller/proxy_link.h"
 #include "controller/site.h"
@@ -214,10 +215,13 @@ static struct draft share(const struct draft *draft)
 int sandbox_swap(struct sandbox *sandbox, const struct draft *draft, struct failure *failure)
 {
 	AUTO(draft_clear) struct draft other = share(draft);
-	AUTO(free) char *fault = MOVE(sandbox->fault);
+	AUTO(free) char *fault = NULL;
 	struct failure undoing;
-	int err;
+	int err = marks_check_reload(sandbox, draft->image, failure);
 
+	if (err)
+		return err;
+	fault = MOVE(sandbox->fault);
 	exchange(sandbox, &other);
 	sandbox->revision++;
 	sandbox->site_approval = 0;
@@ -297,6 +301,7 @@ int sandbox_remove(struct sandbox *sandbox)
 	proxy_link_remove_sandbox(controller.proxy, sandbox->id);
 	events_sandbox_removed(sandbox);
 	store_remove_sandbox(sandbox);
+	marks_forget(sandbox);
 	kernel_sandbox_remove(controller.kernel, sandbox->id);
 	HASH_DELETE(by_id, sandboxes, sandbox);
 	sandbox_free(sandbox);

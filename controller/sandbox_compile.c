@@ -5,6 +5,7 @@
 #include "common/file.h"
 #include "common/text.h"
 #include "common/trust.h"
+#include "controller/advisor.h"
 #include "controller/boundary.h"
 #include "controller/provider.h"
 #include "loader/kernel.h"
@@ -105,6 +106,9 @@ static int gather_sources(const struct draft *draft, uid_t owner, struct inputs 
 
 	if (err)
 		return err;
+	if (json_get_flag(draft->settings, "advisor") &&
+	    json_array_append_new(inputs->provider_rules, advisor_rule()))
+		return fail(failure, ENOMEM, "%m");
 	if (json_array_size(draft->sources) + json_array_size(inputs->provider_rules) >
 	    POLICY_SOURCES_MAX)
 		return fail(failure, EINVAL, "a sandbox has at most %d policy files and providers",

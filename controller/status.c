@@ -5,6 +5,7 @@
 #include "common/cgroup.h"
 #include "common/text.h"
 #include "controller/events.h"
+#include "controller/marks.h"
 #include "controller/proxy_link.h"
 #include "loader/kernel.h"
 
@@ -99,6 +100,37 @@ static json_t *describe_rule(const struct image *image, const struct image_rule 
 			 "endpoints", endpoints, "binaries", binaries);
 }
 
+static json_t *describe_texts(const struct image *image, struct span span)
+{
+	json_t *texts = json_array();
+
+	for (uint32_t i = 0; i < span.count; i++)
+		json_array_append_new(texts, describe_text(image, image_words(image, span)[i]));
+	return texts;
+}
+
+static json_t *describe_flows(const struct image *image)
+{
+	json_t *flows = json_array();
+
+	for (uint32_t bit = 0; bit < image->flow_count; bit++) {
+		const struct image_flow *flow = &image->flows[bit];
+		json_t *kept = json_array();
+
+		for (uint32_t i = 0; i < image->rule_count; i++)
+			if (!(image->rules[i].closed_by >> bit & 1))
+				json_array_append_new(kept,
+						      describe_text(image, image->rules[i].key));
+		json_array_append_new(flows,
+				      json_pack("{s:o,s:o,s:o,s:o}", "key",
+						describe_text(image, flow->key), "after_reading",
+						describe_texts(image, flow->sources),
+						"keep_network", kept, "close_writes",
+						describe_texts(image, flow->closed_paths)));
+	}
+	return flows;
+}
+
 static json_t *describe_policy(const struct image *image)
 {
 	json_t *rules = json_array();
@@ -114,9 +146,9 @@ static json_t *describe_policy(const struct image *image)
 					 image->execs[i].denies ? "deny" : "allow"));
 	for (uint32_t i = 0; i < image->socket_count; i++)
 		json_array_append_new(sockets, describe_text(image, image->sockets[i].path));
-	return json_pack("{s:o,s:o,s:o,s:o,s:o}", "files", describe_files(image), "rules", rules,
-			 "exec", execs, "unix_sockets", sockets, "listen",
-			 describe_numbers(image, image->settings->listen_ports));
+	return json_pack("{s:o,s:o,s:o,s:o,s:o,s:o}", "files", describe_files(image), "flow_rules",
+			 describe_flows(image), "rules", rules, "exec", execs, "unix_sockets",
+			 sockets, "listen", describe_numbers(image, image->settings->listen_ports));
 }
 
 static int collect_pid(pid_t pid, void *pids)
@@ -187,15 +219,15 @@ static json_t *describe_sandbox(const struct sandbox *sandbox)
 	json_t *members = describe_members(sandbox, &process_count);
 
 	return json_pack(
-		"{s:s,s:I,s:o,s:s,s:I,s:s,s:b,s:b,s:o?,s:s,s:o,s:I,s:o,s:o?}", "name",
+		"{s:s,s:I,s:o,s:s,s:I,s:s,s:b,s:b,s:o?,s:s,s:o,s:I,s:o,s:o,s:o?}", "name",
 		sandbox->name, "id", (json_int_t)sandbox->id, "owner",
 		describe_owner(sandbox->owner), "backend", backend_name(sandbox->uses_lsm),
 		"revision", (json_int_t)sandbox->revision, "hash", sandbox->image->settings->hash,
 		"transient", sandbox->transient, "quarantined", row && row->quarantined, "fault",
 		sandbox->fault ? text_to_json(sandbox->fault) : NULL, "file_denials_logged",
 		file_denials_logged(sandbox), "settings", describe_settings(sandbox->settings),
-		"processes", process_count, "members", members, "counters",
-		row ? describe_counters(&row->counters) : NULL);
+		"processes", process_count, "members", members, "marks", marks_describe(sandbox),
+		"counters", row ? describe_counters(&row->counters) : NULL);
 }
 
 static json_t *describe_controller(void)

@@ -14,6 +14,7 @@ enum {
 	OPTION_MOUNT,
 	OPTION_BINARY,
 	OPTION_GPU,
+	OPTION_ADVISOR,
 	OPTION_BACKEND,
 	OPTION_PROVIDER,
 	OPTION_BOUNDARY,
@@ -33,6 +34,9 @@ static const struct argp_option options[] = {
 	  "LISTED=ACTUAL",
 	  .doc = "Say where a program that the policy lists really is" },
 	{ .name = "gpu", OPTION_GPU, .doc = "Grant the GPU devices" },
+	{ .name = "advisor",
+	  OPTION_ADVISOR,
+	  .doc = "Let agents propose rules at http://policy.local" },
 	{ .name = "backend",
 	  OPTION_BACKEND,
 	  "bpf-lsm|landlock",
@@ -123,6 +127,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		return 0;
 	case OPTION_BINARY:
 		add_binary(state, settings_of(state->input), argument);
+		return 0;
+	case OPTION_ADVISOR:
+		json_object_set_new(settings_of(state->input), "advisor", json_true());
 		return 0;
 	case OPTION_GPU:
 		json_object_set_new(settings_of(state->input), "gpu", json_true());

@@ -71,7 +71,9 @@ static const char *state_of(const json_t *sandbox)
 {
 	if (json_get_string(sandbox, "fault"))
 		return "not restored";
-	return json_get_flag(sandbox, "quarantined") ? "quarantined" : "enforced";
+	if (json_get_flag(sandbox, "quarantined"))
+		return "quarantined";
+	return json_array_size(json_object_get(sandbox, "marks")) ? "marked" : "enforced";
 }
 
 /* NULL if every file denial is logged. */
@@ -145,6 +147,13 @@ static void print_member(const json_t *member)
 	puts(json_array_size(pids) > PIDS_SHOWN ? " ..." : "");
 }
 
+static void print_mark(const json_t *mark)
+{
+	printf("  %s: pid %lld read ", text_of(mark, "rule"), json_get_integer(mark, "pid"));
+	print_value(json_object_get(mark, "path"));
+	putchar('\n');
+}
+
 static void print_file(const json_t *file)
 {
 	bool own = json_get_flag(file, "private");
@@ -180,6 +189,14 @@ static void print_rule(const json_t *rule)
 	print_list("    from ", json_object_get(rule, "binaries"), ", ", "\n");
 	json_array_foreach(json_object_get(rule, "endpoints"), i, endpoint)
 		print_endpoint(endpoint);
+}
+
+static void print_flow(const json_t *flow)
+{
+	printf("  %s\n", text_of(flow, "key"));
+	print_list("    after reading ", json_object_get(flow, "after_reading"), ", ", "\n");
+	print_list("    keeps only ", json_object_get(flow, "keep_network"), ", ", "\n");
+	print_list("    closes writes to ", json_object_get(flow, "close_writes"), ", ", "\n");
 }
 
 static void print_exec(const json_t *exec)
@@ -218,6 +235,7 @@ static void print_sandbox(const json_t *box)
 	       json_get_integer(json_object_get(box, "counters"), "events_lost"));
 
 	print_section("Processes", json_object_get(box, "members"), print_member, "none");
+	print_section("Marks", json_object_get(box, "marks"), print_mark, NULL);
 	if (!policy)
 		return;
 	print_section("Files", json_object_get(policy, "files"), print_file, "none");
@@ -226,6 +244,7 @@ static void print_sandbox(const json_t *box)
 	print_list("\nListening ports\n  ", json_object_get(policy, "listen"), ", ", "\n");
 	print_section("Network", json_object_get(policy, "rules"), print_rule,
 		      "nothing is allowed");
+	print_section("Flow rules", json_object_get(policy, "flow_rules"), print_flow, NULL);
 }
 
 static int status_main(int argc, char **argv)
