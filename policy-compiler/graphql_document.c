@@ -190,8 +190,9 @@ static bool skip_group(struct parser *parser, int opener)
 				return false;
 			expected[depth++] = closers[strchr(openers, token) - openers];
 		} else if (token < TOKEN_END && strchr(closers, token)) {
-			if (depth == 0 || expected[--depth] != token)
+			if (depth == 0 || expected[depth - 1] != token)
 				return false;
+			depth--;
 		}
 		accept_token(parser, token);
 	} while (depth > 0);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "controller/proxy/filter.h"
 
+#include "controller/proxy/filter_advisor.h"
 #include "controller/proxy/filter_stages.h"
 
 #include <stdarg.h>
@@ -98,6 +99,8 @@ void filters_install(struct exchange *exchange)
 	bool reads_messages = judges_messages || connection->middlewares;
 	struct message_helpers no_messages = { 0 }, *helpers = &no_messages;
 
+	if (advisor_install(exchange))
+		return;
 	if (connection->middlewares && head->has_body)
 		redaction_install(exchange);
 	if (decision->needs_operations && !judges_messages)

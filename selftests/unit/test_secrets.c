@@ -162,8 +162,10 @@ static void delay_does_not_tell_a_right_guess_from_a_wrong_one(UNUSED void **sta
 static const char *pin(const char *text)
 {
 	size_t length = strlen(text);
-	AUTO(free) char *exact = memcpy(malloc(length + !length), text, length);
+	AUTO(free) char *exact = malloc(length + !length); /* So that an overrun is seen. */
 
+	for (size_t i = 0; i < length; i++)
+		exact[i] = text[i];
 	buffer_clear(&out);
 	return model_pin(exact, length, "ours", &out) ? "refused" : buffer_text(&out);
 }
