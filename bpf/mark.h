@@ -48,11 +48,14 @@ static __always_inline void mark_set(struct osbpf_sandbox *sandbox, __u32 marks,
 		.target_length = length,
 		.operation = "read",
 	};
+	__u64 address;
 
+	/* A copy that the verifier takes for a number. */
+	bpf_probe_read_kernel(&address, sizeof(address), &path);
 #pragma clang loop unroll(disable)
 	for (__u32 rule = 0; rule < OSBPF_FLOW_RULES_MAX; rule++)
 		if ((marks >> rule) & 1)
-			mark_note_read(sandbox->id, rule, (__u64)path, length);
+			mark_note_read(sandbox->id, rule, address, length);
 	event.detail = marks & ~__sync_fetch_and_or(&sandbox->marks, marks);
 	if (event.detail)
 		event_send_current(sandbox, &event, path, path_bound, NULL);

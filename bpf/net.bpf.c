@@ -430,22 +430,42 @@ int osbpf_getpeername6(struct bpf_sock_addr *context)
 	return restore_hook(context, true);
 }
 
-/* Runs before the handshake's last packet leaves, so the record is there when the proxy accepts. */
+/* Holds while the SYN is all that has been acknowledged. */
+static __always_inline struct osbpf_flow_key flow_key(const struct bpf_sock_ops *context,
+						      const struct osbpf_socket *stamp)
+{
+	return (struct osbpf_flow_key){ stamp->netns, context->snd_una - 1, context->local_port };
+}
+
+/*
+ * The record is made before the handshake's last packet leaves, so it is there when the proxy
+ * accepts. A client can hold that packet back and abort; then the record is taken away, or such
+ * leftovers could fill the map that all sandboxes share.
+ */
 SEC("sockops")
 int osbpf_record_flow(struct bpf_sock_ops *context)
 {
+	bool opened = context->op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB;
+	bool abandoned = context->op == BPF_SOCK_OPS_STATE_CB &&
+			 context->args[1] == BPF_TCP_CLOSE && context->bytes_acked <= 1;
 	struct bpf_sock *socket = context->sk;
 	const struct osbpf_socket *stamp;
 	struct osbpf_flow_key key;
 	struct osbpf_flow *flow;
 
-	if (context->op != BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB || !socket)
+	if (!(opened || abandoned) || !socket)
 		return ALLOW;
 	stamp = bpf_sk_storage_get(&osbpf_sockets, socket, NULL, 0);
 	if (!stamp || stamp->use != OSBPF_SOCKET_PROXIED)
 		return ALLOW;
 
-	key = (struct osbpf_flow_key){ stamp->netns, context->snd_una - 1, context->local_port };
+	key = flow_key(context, stamp);
+	if (abandoned) {
+		bpf_map_delete_elem(&osbpf_flows, &key);
+		return ALLOW;
+	}
+	bpf_sock_ops_cb_flags_set(context,
+				  (int)context->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
 	bpf_map_update_elem(&osbpf_flows, &key, &net_blank.flow, BPF_ANY);
 	flow = bpf_map_lookup_elem(&osbpf_flows, &key);
 	if (flow)

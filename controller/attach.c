@@ -24,7 +24,7 @@ static int check_sandbox(const struct attachment *attachment)
 	const struct sandbox *sandbox = attachment->sandbox;
 	struct request *request = attachment->request;
 
-	if (attachment->network_only && attachment->pid)
+	if (attachment->network_only && attachment->pid && !attachment->audit)
 		return request_reject(
 			request,
 			"--network-only takes --cgroup: a process that is moved keeps sockets that only BPF-LSM can stop");

@@ -333,5 +333,5 @@ int kernel_open_flow_maps(const struct kernel *kernel, struct flow_maps *ret_map
 
 int kernel_open_sandboxes(const struct kernel *kernel)
 {
-	return pins_open_map(kernel->pins, MAP_SANDBOXES, BPF_F_RDONLY);
+	return pins_open_map(kernel->pins, MAP_SANDBOXES, 0);
 }

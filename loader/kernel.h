@@ -123,5 +123,8 @@ int kernel_scripts_fd(const struct kernel *kernel);
 struct flow_maps;
 int kernel_open_flow_maps(const struct kernel *kernel, struct flow_maps *ret_maps);
 
-/* A new read-only descriptor, for flow_map_sandboxes(). */
+/*
+ * A new descriptor for flow_map_sandboxes(). It is writable, since the kernel maps no other kind,
+ * so its receiver closes it before reading anything untrusted. The mapping cannot be made writable.
+ */
 int kernel_open_sandboxes(const struct kernel *kernel);

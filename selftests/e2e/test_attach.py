@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import shutil
+import signal
 import socket
 from pathlib import Path
 
@@ -335,6 +336,27 @@ def test_the_systemd_drop_in_confines_a_service_on_every_start(sandbox, osbpf, c
     start("job").check()
     assert [int(line.split()[0]) for line in log.read_text().splitlines()] == [
         0, *[errno.EACCES] * 3]
+
+
+def test_a_new_controller_keeps_a_finished_attach_and_undoes_one_cut_short(new_osbpf, attach,
+                                                                           cgroup, server):
+    osbpf = new_osbpf().start()
+    box = osbpf.sandbox()
+    finished, unfinished = cgroup.child("finished"), cgroup.child("unfinished")
+    probers = [outside.prober(cgroup=each) for each in (finished, unfinished)]
+    for each in (finished, unfinished):
+        attach(box, each).check()
+    os.kill(osbpf.pid("controller"), signal.SIGKILL)
+    wait_until(lambda: not osbpf.pids("controller"))
+
+    record = osbpf.state_dir / f"sandboxes/{unfinished.path.stat().st_ino}.member"
+    member = json.loads(record.read_text())
+    member["details"].update(pending=True, thaw=True)
+    record.write_text(json.dumps(member))
+    (unfinished.path / "cgroup.freeze").write_text("1")
+    osbpf.start()
+    assert not is_frozen(unfinished)
+    assert [each("connect", *server).errno for each in probers] == [errno.EACCES, 0]
 
 
 def test_a_cgroup_that_its_owner_froze_stays_frozen(sandbox, attach, cgroup):

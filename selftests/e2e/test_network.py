@@ -3,6 +3,7 @@
 
 import errno
 import ipaddress
+import json
 import socket
 
 import pytest
@@ -318,3 +319,41 @@ def test_a_source_route_cannot_divert_a_direct_connection(sandbox, internet, cgr
 
     assert not packets_diverted(inside)
     assert packets_diverted(control)
+
+
+def test_rows_go_with_their_policies_and_processes(new_osbpf, internet):
+    osbpf = new_osbpf().start()
+    internet.tcp("db.example", 5432)
+
+    def rows():
+        return {name: len(json.loads(outside.run("bpftool", "-j", "map", "dump", "pinned",
+                                                 osbpf.state_dir / f"bpf/osbpf_{name}",
+                                                 user=ROOT).check()))
+                for name in ("grants", "binaries", "automata", "prefixes", "names", "classes",
+                             "processes", "direct", "flows")}
+
+    rules = [endpoint("db.example", 5432, protocol="tcp"), endpoint("203.0.113.9", 1),
+             endpoint("api.example")]
+    box = osbpf.sandbox(endpoints=rules)
+    inside = box.prober()
+    assert inside("connect", "db.example", 5432).errno == 0
+    for _ in range(5):
+        assert inside("connect_and_abort", "api.example", 443).errno == 0
+    wait_until(lambda: rows()["flows"] == 0, "abandoned records to go")
+    in_use = rows()
+    assert [name for name, count in in_use.items() if not count] == ["flows"]
+    for _ in range(5):
+        box.reload(endpoints=rules)
+    wait_until(lambda: rows() == in_use, "the sweep")
+    osbpf.unload_sandboxes()
+    wait_until(lambda: not any(rows().values()), "the sweep")
+
+
+def test_a_policy_too_large_for_the_kernel_changes_nothing(new_osbpf, internet):
+    server = internet.tcp("db.example", 5432)
+    box = new_osbpf().start().sandbox(endpoints=[endpoint(server.address, 5432)], user=ROOT)
+    hosts = [endpoint(f"h{n}.example") for n in range(2000)]
+    refused = box.load(endpoints=hosts, binaries=[f"/opt/b{n}" for n in range(70)])
+    assert refused.returncode != 0 and "combinations" in refused.stderr
+    assert box.probe("connect", server.address, 5432).errno == 0
+    box.reload(endpoints=hosts)

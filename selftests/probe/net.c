@@ -3,6 +3,7 @@
 #include "selftests/probe/probe.h"
 
 #include <netinet/ip.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <resolv.h>
 
@@ -125,6 +126,20 @@ PROBE(connect_from, 3)
 	    connect(fd, &address.any, address.length))
 		return -1;
 	return MOVE_FD(fd);
+}
+
+/* Connects, holding back the handshake's last packet, and aborts. */
+PROBE(connect_and_abort, 2)
+{
+	const struct linger at_once = { .l_onoff = true };
+	struct address address;
+	AUTO(close) int fd = socket_for(args, SOCK_STREAM, &address);
+	const int off = 0;
+
+	if (fd < 0 || setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &off, sizeof(off)) ||
+	    setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once)))
+		return -1;
+	return connect(fd, &address.any, address.length);
 }
 
 PROBE(udp_connect, 2)
