@@ -168,7 +168,8 @@ const char *path_problem(struct builder *builder, const char *listed,
 
 static inline bool rule_key_is_reserved(const char *key)
 {
-	return after_prefix(key, "_provider_") || streq(key, "_inference");
+	return after_prefix(key, "_provider_") || streq(key, "_inference") ||
+	       streq(key, ADVISOR_RULE_KEY);
 }
 
 /* The stages. */

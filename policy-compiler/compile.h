@@ -9,6 +9,8 @@
 #include "policy-compiler/image.h"
 
 #define POLICY_SOURCES_MAX 256
+/* The rule for the advisor's address, which osbpf answers itself: no boundary is about it. */
+#define ADVISOR_RULE_KEY "_advisor"
 
 enum source_kind {
 	/* A policy or a fragment. Later files are merged into earlier ones. */
@@ -31,7 +33,8 @@ struct policy_source {
 	const char *text;
 	size_t size;
 	uint32_t sections; /* SOURCE_INHERITED: as the old image had it; 0 for all */
-	/* SOURCE_RULE only. Files may not use the keys `_provider_*` and `_inference`. */
+	/* SOURCE_RULE only. Files may not use the keys `_provider_*`, `_inference` and `_advisor`.
+	 */
 	const char *rule_key;
 	const char *provider; /* binds the endpoints to this provider, or NULL */
 };

@@ -8,6 +8,7 @@
 
 /* Up to this many keys are compared in pairs. */
 #define SMALL_MAP_MAX 16
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 struct document {
 	struct arena arena;
@@ -64,26 +65,45 @@ static struct position position_of_offset(const struct reader *reader, size_t of
 	return at;
 }
 
+static size_t offset_of_line(const struct reader *reader, size_t line)
+{
+	size_t offset = 0;
+
+	while (line && offset < reader->size)
+		line -= reader->text[offset++] == '\n';
+	return offset;
+}
+
+/* What libyaml's own words do not say: the likely slip on these lines. */
+static const char *likely_slip(const struct reader *reader, size_t line)
+{
+	size_t start = offset_of_line(reader, line), end = offset_of_line(reader, line + 1);
+	size_t previous = offset_of_line(reader, line ? line - 1 : 0);
+	const char *text = reader->text;
+
+	if (memmem(text + start, end - start, "```", strlen("```")))
+		return "remove the Markdown fence (```)";
+	if (memmem(text + previous, end - previous, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)))
+		return "replace the no-break space (U+00A0) on this line or the one before with a space";
+	if (memchr(text + start, '\t', end - start))
+		return "indent with spaces, not tabs";
+	if (strstr(reader->parser.context ?: "", "alias"))
+		return "put quotes round a value that starts with *";
+	return "check the indentation and brackets, and quote a value with special characters";
+}
+
 static int report_syntax_error(const struct reader *reader)
 {
 	const yaml_parser_t *parser = &reader->parser;
 	struct position at = position_of_mark(reader, parser->problem_mark);
 	const char *problem = parser->problem ?: "out of memory";
-	const char *context = parser->context ?: "";
-	const char *fix = "";
 
 	if (parser->error == YAML_READER_ERROR)
 		return diagnose(reader->diagnostics,
 				position_of_offset(reader, parser->problem_offset),
 				"%s; save the file as UTF-8 text", problem);
-	if (strstr(context, "alias"))
-		fix = "; put quotes round a value that starts with *";
-	else if (strstr(problem, "cannot start any token") || strstr(problem, "tab"))
-		fix = "; indent with spaces, not tabs, and quote a value that starts with @ or %";
-	else if (strstr(context, "block") || strstr(problem, "not allowed in this context"))
-		fix = "; check the indentation, and quote a value that has \": \" in it";
-	return diagnose(reader->diagnostics, at, "invalid YAML: %s%s%s%s", problem,
-			*context ? " " : "", context, fix);
+	return diagnose(reader->diagnostics, at, "invalid YAML; %s (%s)",
+			likely_slip(reader, parser->problem_mark.line), problem);
 }
 
 static int advance(struct reader *reader)
@@ -284,7 +304,7 @@ int document_parse(const char *name, const char *text, size_t size, struct diagn
 {
 	AUTO(reader_clear)
 	struct reader reader = {
-		.name = name, .text = text, .size = size, .diagnostics = diagnostics
+		.name = name, .text = text ?: "", .size = size, .diagnostics = diagnostics
 	};
 	AUTO(document_free) struct document *document = calloc(1, sizeof(*document));
 
@@ -294,7 +314,7 @@ int document_parse(const char *name, const char *text, size_t size, struct diagn
 	if (!document || !yaml_parser_initialize(&reader.parser))
 		return -ENOMEM;
 	reader.arena = &document->arena;
-	yaml_parser_set_input_string(&reader.parser, (const unsigned char *)(text ?: ""), size);
+	yaml_parser_set_input_string(&reader.parser, (const unsigned char *)reader.text, size);
 	if (read_stream(&reader, &document->root))
 		return -EINVAL;
 	*ret_document = MOVE(document);

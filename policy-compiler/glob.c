@@ -201,6 +201,33 @@ static void place(struct cell_table *table, struct state *state,
 		table->search_from = cell - SEARCH_WINDOW;
 }
 
+/* Depth first, so that the states along one literal lie together, in few cache lines. */
+static int place_all(struct glob_compiler *compiler, struct cell_table *table)
+{
+	word_vector *pending = &compiler->ids;
+
+	if (!table->cells.count)
+		place(table, &compiler->states.items[DEAD_ID], NULL);
+	pending->count = 0;
+	vector_push(pending, START_ID);
+	while (pending->count) {
+		uint32_t id = pending->items[--pending->count];
+		struct state *state = &compiler->states.items[id];
+		const struct transition *own =
+			&compiler->transitions.items[state->first_transition];
+
+		if (id == DEAD_ID || state->cell != AUTOMATON_DEAD)
+			continue;
+		place(table, state, own);
+		if (table->cells.count > GLOB_CELLS_MAX)
+			return -ENOSPC;
+		vector_push(pending, state->fallback);
+		for (uint32_t i = 0; i < state->transition_count; i++)
+			vector_push(pending, own[i].target);
+	}
+	return 0;
+}
+
 static void link_cells(const struct glob_compiler *compiler, struct cell_table *table)
 {
 	const struct state *states = compiler->states.items;
@@ -257,14 +284,9 @@ int glob_compile(struct glob_compiler *compiler, const struct glob *globs, size_
 	if (err)
 		return err;
 
-	for (uint32_t id = table->cells.count ? START_ID : DEAD_ID; id < compiler->states.count;
-	     id++) {
-		struct state *state = &compiler->states.items[id];
-
-		place(table, state, &compiler->transitions.items[state->first_transition]);
-		if (table->cells.count > GLOB_CELLS_MAX)
-			return -ENOSPC;
-	}
+	err = place_all(compiler, table);
+	if (err)
+		return err;
 	link_cells(compiler, table);
 	*ret_start = compiler->states.items[START_ID].cell;
 	return 0;

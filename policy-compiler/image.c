@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "policy-compiler/image_format.h"
 
+#include "policy-compiler/memory.h"
+
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -83,9 +85,17 @@ static struct span look_up(const struct image *image, const struct automaton_cel
 	return image->sets[automaton_accept(&cells[state])];
 }
 
+/* Listed names have their answers in a hash table, which touches less memory than the automaton. */
 struct span image_hosts_of_name(const struct image *image, const char *name)
 {
-	return look_up(image, image->host_cells, name);
+	for (uint32_t i = hash_bytes(name, strlen(name));; i++) {
+		uint32_t slot = image->name_slots[i & (image->name_slot_count - 1)];
+
+		if (!slot)
+			return look_up(image, image->host_cells, name);
+		if (streq(name, image_text(image, image->hosts[slot - 1].pattern)))
+			return image->hosts[slot - 1].matches;
+	}
 }
 
 struct span image_binaries_of_path(const struct image *image, const char *path)

@@ -191,6 +191,7 @@ enum host_kind {
 struct image_host {
 	text_ref pattern;
 	enum host_kind kind;
+	struct span matches; /* of a name: the ids of all the hosts that it matches */
 	struct span endpoints;
 	struct span bound;  /* those endpoints that have a provider */
 	struct span direct; /* those that are ROUTE_DIRECT */
@@ -387,6 +388,7 @@ struct image_persisted {
 	TABLE(struct image_rule, rules, rule_count)                                                \
 	TABLE(struct image_binary, binaries, binary_count)                                         \
 	TABLE(struct image_host, hosts, host_count)                                                \
+	TABLE(uint32_t, name_slots, name_slot_count)                                               \
 	TABLE(struct image_prefix, prefixes, prefix_count)                                         \
 	TABLE(struct image_endpoint, endpoints, endpoint_count)                                    \
 	TABLE(struct address_range, ranges, range_count)                                           \

@@ -165,6 +165,42 @@ static void lower_prefixes(struct builder *builder, claim_vector *claims)
 		add_prefix(builder, claim);
 }
 
+/* A power of two that leaves a hash table more than half empty. */
+static uint32_t slots_for(uint32_t count)
+{
+	uint32_t slots = 1;
+
+	while (slots <= 2 * count)
+		slots *= 2;
+	return slots;
+}
+
+static void put_in_slot(uint32_t *slots, uint32_t slot_count, uint32_t hash, uint32_t index)
+{
+	while (slots[hash & (slot_count - 1)])
+		hash++;
+	slots[hash & (slot_count - 1)] = index + 1;
+}
+
+static void hash_names(struct builder *builder, const glob_vector *names)
+{
+	const struct automaton_cell *cells = builder->host_table.cells.items;
+
+	for (uint32_t left = slots_for(names->count); left--;)
+		vector_push(&builder->name_slots, 0);
+	VECTOR_FOREACH(name, names) {
+		size_t length = strlen(name->pattern);
+		uint32_t state = automaton_run(cells, AUTOMATON_START, name->pattern, length);
+
+		if (name->dialect != GLOB_LITERAL)
+			continue;
+		builder->hosts.items[name->id].matches =
+			builder->sets.items[automaton_accept(&cells[state])];
+		put_in_slot(builder->name_slots.items, builder->name_slots.count,
+			    hash_bytes(name->pattern, length), name->id);
+	}
+}
+
 void lower_hosts(struct builder *builder)
 {
 	const struct glob_acceptor acceptor = { accept_hosts, builder, HOST_SPARE_STATES };
@@ -198,10 +234,12 @@ void lower_hosts(struct builder *builder)
 			add_claim(&claims, "::1", id);
 		}
 	}
-	builder_glob_error(builder,
-			   glob_compile(builder->globs, names.items, names.count, &acceptor,
-					&builder->host_table, &start),
-			   at, "the host patterns");
+	if (builder_glob_error(builder,
+			       glob_compile(builder->globs, names.items, names.count, &acceptor,
+					    &builder->host_table, &start),
+			       at, "the host patterns"))
+		return;
+	hash_names(builder, &names);
 	lower_prefixes(builder, &claims);
 }
 
@@ -270,7 +308,7 @@ static void merge_grants(struct builder *builder, uint32_t first)
 
 void lower_grants(struct builder *builder)
 {
-	uint32_t first = 0, slots = 1;
+	uint32_t first = 0;
 
 	VECTOR_FOREACH(site, &builder->sites) {
 		add_grants(builder, site);
@@ -281,17 +319,13 @@ void lower_grants(struct builder *builder)
 		}
 	}
 
-	while (slots <= 2 * builder->grants.count)
-		slots *= 2;
-	while (builder->grant_slots.count < slots)
+	for (uint32_t left = slots_for(builder->grants.count); left--;)
 		vector_push(&builder->grant_slots, 0);
 	for (uint32_t i = 0; i < builder->grants.count; i++) {
 		const struct image_grant *grant = &builder->grants.items[i];
-		uint32_t slot = image_grant_hash(grant->host, grant->port, grant->binary);
 
-		while (builder->grant_slots.items[slot & (slots - 1)])
-			slot++;
-		builder->grant_slots.items[slot & (slots - 1)] = i + 1;
+		put_in_slot(builder->grant_slots.items, builder->grant_slots.count,
+			    image_grant_hash(grant->host, grant->port, grant->binary), i);
 	}
 }
 

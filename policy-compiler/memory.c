@@ -99,8 +99,9 @@ uint32_t words_sort_unique(uint32_t *words, uint32_t count)
 	return kept;
 }
 
-static uint32_t hash_bytes(const unsigned char *bytes, size_t size)
+uint32_t hash_bytes(const void *data, size_t size)
 {
+	const unsigned char *bytes = data;
 	const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
 	uint64_t hash = size;
 	uint32_t word;

@@ -65,6 +65,8 @@ void *vector_grow(void *items, uint32_t *capacity, size_t wanted, size_t item_si
 /* Sorts in place and drops repeats; returns how many are left. */
 uint32_t words_sort_unique(uint32_t *words, uint32_t count);
 
+uint32_t hash_bytes(const void *data, size_t size);
+
 struct interned {
 	uint32_t offset, size, hash;
 };

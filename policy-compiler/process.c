@@ -42,15 +42,16 @@ static int read_account(struct builder *builder, const struct node *node, text_r
 		return reject(builder, node,
 			      "osbpf never runs a workload as root; write `%s: sandbox`",
 			      node->key->text);
-	if (!isalpha((unsigned char)*name) && *name != '_') {
+	if (isdigit((unsigned char)*name) || *name == '-') {
 		if (node_read_integer(node, 1, ID_MAX, builder->diagnostics, &id))
 			return -EINVAL;
 		name = arena_format(&builder->arena, "%" PRId64, id);
-	} else if (name[strspn(name, ACCOUNT_CHARACTERS)] || strlen(name) > ACCOUNT_NAME_MAX) {
+	} else if (name[strspn(name, ACCOUNT_CHARACTERS)] || strlen(name) > ACCOUNT_NAME_MAX ||
+		   name[strlen(name) - 1] == '.') {
 		return reject(builder, node, "`%s` needs `sandbox`, an account's name or a number",
 			      node->key->text);
 	}
-	*account = streq(name, "sandbox") ? 0 : builder_text(builder, name);
+	*account = strcasecmp(name, "sandbox") == 0 ? 0 : builder_text(builder, name);
 	if (*account)
 		builder->settings.items->run_as_at = builder_location(builder, node->at);
 	return 0;

@@ -77,7 +77,8 @@ static bool list_programs(struct network *network)
 	AUTO(free) text_vector paths = { 0 };
 
 	SIDE_FOREACH(side)
-	vector_push(&tracks, (struct track){ prover->images[side]->binary_cells, AUTOMATON_START });
+		vector_push(&tracks,
+			    (struct track){ prover->images[side]->binary_cells, AUTOMATON_START });
 	if (!explore(&tracks, GRAMMAR_FILE, &prover->steps, prover->arena, &paths))
 		return true;
 	VECTOR_FOREACH(path, &paths) {
@@ -87,8 +88,7 @@ static bool list_programs(struct network *network)
 
 		while (link && link->earlier)
 			link = link->earlier;
-		SIDE_FOREACH(side)
-		{
+		SIDE_FOREACH(side) {
 			policy_identity_add(&program.identities[side], prover->images[side], *path,
 					    PATH_INVOKED);
 			is_listed |= program.identities[side].count;
@@ -96,8 +96,7 @@ static bool list_programs(struct network *network)
 		}
 		/* A sample for a glob stands for real files, even if a link happens to have its
 		 * name. */
-		SIDE_FOREACH(side)
-		{
+		SIDE_FOREACH(side) {
 			if (!is_listed && link && streq(link->path, *path))
 				policy_identity_add(&program.identities[side], prover->images[side],
 						    *path, PATH_REAL);
@@ -275,8 +274,7 @@ static void keep_distinct(struct network *network, const struct chain *chain, st
 	AUTO(free) word_vector signature = { 0 };
 	uint32_t id;
 
-	SIDE_FOREACH(side)
-	{
+	SIDE_FOREACH(side) {
 		struct policy_connection connection = { .image = prover->images[side],
 							.identity = chain->identities[side],
 							.port = network->port };
@@ -298,9 +296,9 @@ static struct chain extend(struct chain chain, const struct chain *program)
 {
 	chain.paths[chain.length++] = program->paths[0];
 	SIDE_FOREACH(side)
-	for (uint32_t i = 0; i < program->identities[side].count; i++)
-		policy_identity_add_binary(&chain.identities[side],
-					   program->identities[side].binaries[i]);
+		for (uint32_t i = 0; i < program->identities[side].count; i++)
+			policy_identity_add_binary(&chain.identities[side],
+						   program->identities[side].binaries[i]);
 	return chain;
 }
 
@@ -334,8 +332,7 @@ static bool prove_port(struct network *network, const char *host)
 	struct prover *prover = network->prover;
 
 	start_points(&network->resolutions);
-	SIDE_FOREACH(side)
-	{
+	SIDE_FOREACH(side) {
 		const struct image *image = prover->images[side];
 		word_vector *endpoints = &prover->endpoints[side];
 
@@ -366,7 +363,14 @@ static bool prove_destination(struct network *network, const char *host)
 	SPAN_FOREACH(id, candidate->words, network->hosts[CANDIDATE])
 		SPAN_FOREACH(endpoint, candidate->words, candidate->hosts[*id].endpoints)
 			SPAN_FOREACH(port, candidate->words, candidate->endpoints[*endpoint].ports)
-				vector_push(&ports, *port);
+				if (!streq(image_text(
+						   candidate,
+						   candidate
+							   ->rules[candidate->endpoints[*endpoint]
+									   .rule]
+							   .key),
+					   ADVISOR_RULE_KEY))
+					vector_push(&ports, *port);
 	ports.count = words_sort_unique(ports.items, ports.count);
 	VECTOR_FOREACH(port, &ports) {
 		network->port = (uint16_t)*port;
@@ -384,7 +388,8 @@ static bool prove_names(struct network *network)
 	AUTO(free) text_vector names = { 0 };
 
 	SIDE_FOREACH(side)
-	vector_push(&tracks, (struct track){ prover->images[side]->host_cells, AUTOMATON_START });
+		vector_push(&tracks,
+			    (struct track){ prover->images[side]->host_cells, AUTOMATON_START });
 	for (uint32_t i = 0; i < boundary->middleware_count; i++)
 		if (network->unmatched_middlewares & 1U << i)
 			track_middleware(boundary, &boundary->middlewares[i], &tracks);
@@ -393,7 +398,7 @@ static bool prove_names(struct network *network)
 	VECTOR_FOREACH(name, &names) {
 		network->name = *name;
 		SIDE_FOREACH(side)
-		network->hosts[side] = image_hosts_of_name(prover->images[side], *name);
+			network->hosts[side] = image_hosts_of_name(prover->images[side], *name);
 		if (prove_destination(network, *name))
 			return true;
 	}
@@ -409,13 +414,14 @@ static bool prove_addresses(struct network *network)
 
 	start_points(&points);
 	SIDE_FOREACH(side)
-	for (uint32_t i = 0; i < prover->images[side]->prefix_count; i++)
-		add_edges(&points, &prover->images[side]->prefixes[i].range);
+		for (uint32_t i = 0; i < prover->images[side]->prefix_count; i++)
+			add_edges(&points, &prover->images[side]->prefixes[i].range);
 	network->name = NULL;
 	VECTOR_FOREACH(point, &points) {
 		network->address = point->first;
 		SIDE_FOREACH(side)
-		network->hosts[side] = image_hosts_of_address(prover->images[side], &point->first);
+			network->hosts[side] =
+				image_hosts_of_address(prover->images[side], &point->first);
 		if (intern_new(&seen, network->hosts, sizeof(network->hosts), &id) &&
 		    prove_destination(network, format_point(prover, point)))
 			return true;

@@ -25,6 +25,10 @@ static void faults_are_located_and_explained(void **state UNUSED)
 		{ "version: 1\n# caf\xe9\n", "p.yaml:2:" },
 		{ "\"\\e[2J\": 1", "\\x1b[2J" },
 		{ "process:", "has no value" },
+		{ "```yaml\nversion: 1", "Markdown fence" },
+		{ "version:\xc2\xa0"
+		  "1\nlisten: []",
+		  "no-break space" },
 		{ "flow_rules: {f: {close_writes: [/a]}}", "needs paths under `after_reading`" },
 		{ "flow_rules: {f: {after_reading: [/a], keep_network: [r]}}", "not a key of" },
 		{ "flow_rules: {f: {after_reading: [/tmp/a]}}", "makes private" },
