@@ -129,11 +129,26 @@ static int approve(struct sandbox *sandbox, const struct account *account, struc
 	return err;
 }
 
+/* A command that has just ended may not have been reaped yet. */
+static int check_runs(struct request *request)
+{
+	json_int_t ended = 0;
+	const struct member *member;
+
+	if (check_quota(request, QUOTA_RUNS, NULL, 1) == 0)
+		return 0;
+	for (const struct sandbox *box = sandbox_first(); box; box = sandbox_next(box))
+		DL_FOREACH(box->members, member)
+			ended += box->owner == request->caller.peer.uid &&
+				 member->kind == MEMBER_RUN && !member_is_occupied(member);
+	return check_quota(request, QUOTA_RUNS, NULL, 1 - ended);
+}
+
 int site_admit_member(struct request *request, const struct sandbox *sandbox)
 {
 	if (caller_is_root(&request->caller))
 		return 0;
-	return check_quota(request, QUOTA_RUNS, NULL, 1)
+	return check_runs(request)
 		       ?: sandbox ? approve(sandbox_by_id(sandbox->id), &request->caller.peer,
 					    &request->failure)
 				  : 0;
