@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "controller/proxy_answers.h"
 
+#include "controller/advisor.h"
 #include "controller/ca.h"
 #include "controller/proxy/protocol.h"
 #include "controller/sandbox.h"
@@ -64,6 +65,8 @@ json_t *proxy_answer(struct ca *ca, const json_t *question)
 		return json_object();
 	if (streq(type, "name"))
 		return answer_name(sandbox, host, json_object_get(question, "targets"));
+	if (streq(type, "advisor"))
+		return advisor_answer(sandbox, question);
 	if (streq(type, "leaf"))
 		return answer_leaf(ca, sandbox, host, json_get_string(question, "key"));
 	return json_object();

@@ -61,6 +61,7 @@ struct exchange *exchange_new(struct session *session)
 	exchange->references = 1;
 	exchange->release.run = release;
 	exchange->replayable = true;
+	exchange->outgoing_body.account = &session->tenant->buffered_size;
 	DL_APPEND(session->exchanges, exchange);
 	session->tenant->exchanges++;
 	return exchange;

@@ -163,6 +163,7 @@ static void catch_up(struct task *task)
 	if (!client->writer.wire) {
 		http1_reader_clear(&client->reader);
 		buffer_clear(early);
+		session_unref(client->session);
 		free(client);
 		return;
 	}
@@ -258,7 +259,8 @@ void http1_serve(struct session *session, const char *data, size_t length)
 	struct http1_client *client = NEW(struct http1_client);
 
 	client->leg.ops = &leg_ops;
-	client->session = session;
+	client->session = session_ref(session);
+	client->early.account = &session->tenant->buffered_size;
 	client->writer.wire = session->wire;
 	client->catch_up.run = catch_up;
 	wire_hand_over(session->wire, &wire_ops, client);

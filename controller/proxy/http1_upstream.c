@@ -120,6 +120,8 @@ static void on_ended(struct wire *wire)
 	connection->reusable = false;
 	if (!connection->leg.exchange)
 		close_connection(connection, wire_close);
+	else if (connection->reader.complete && !connection->upgraded)
+		return; /* It has answered, and may still be reading the request. */
 	else if (connection->upgraded || http1_reader_finish(&connection->reader))
 		leg_got_end(&connection->leg);
 	else

@@ -183,11 +183,10 @@ static void give_credit(struct leg *leg)
 	wake(stream);
 }
 
-/* A stream cannot be half closed twice. A client that leaves in mid-answer has given up. */
+/* A stream cannot be half closed twice, and a client that closes while it waits has given up. */
 static void hang_up(struct leg *leg)
 {
-	if (leg->exchange->responding)
-		exchange_abort(leg->exchange);
+	exchange_abort(leg->exchange);
 }
 
 /*
@@ -263,6 +262,7 @@ struct stream *stream_new(struct http2 *connection, struct exchange *exchange)
 	stream->leg.ops = &leg_ops;
 	stream->connection = connection;
 	stream->exchange = exchange;
+	stream->unsent.account = &exchange->session->tenant->buffered_size;
 	exchange_ref(exchange);
 	DL_APPEND(connection->streams, stream);
 	connection->stream_count++;

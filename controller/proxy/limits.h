@@ -10,7 +10,9 @@
 #define SANDBOX_EXCHANGES_MAX 4096
 #define SANDBOX_IDLE_UPSTREAMS_MAX 256
 #define SANDBOX_QUERIES_MAX 256
-#define SANDBOX_WIDE_WINDOWS_MAX 32
+#define SANDBOX_WIDE_WINDOWS_MAX 16
+/* Of the buffers that wait for a slow reader. */
+#define SANDBOX_BUFFERED_SIZE_MAX (512U << 20)
 /* Of the bodies that filters are gathering. */
 #define SANDBOX_COLLECTED_SIZE_MAX (256U << 20)
 

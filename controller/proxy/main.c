@@ -38,6 +38,7 @@ static int start(int *fds, struct failure *failure)
 
 	if (!rows)
 		return fail(failure, errno, "the proxy cannot map the sandboxes' marks: %m");
+	/* The descriptor is writable. The mapping is not, and seccomp refuses mprotect(). */
 	close(fds[START_FD_SANDBOXES]);
 
 	mallopt(M_MMAP_THRESHOLD, HEAP_RETAINED_SIZE);

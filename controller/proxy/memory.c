@@ -27,7 +27,9 @@ static void grow(struct buffer *buffer, size_t needed)
 	if (length)
 		memcpy(block, buffer->data, length);
 	buffer_clear(buffer);
-	*buffer = (struct buffer){ block, length, block, capacity };
+	*buffer = (struct buffer){ block, length, block, capacity, buffer->account };
+	if (buffer->account)
+		*buffer->account += capacity;
 }
 
 char *buffer_reserve(struct buffer *buffer, size_t length)
@@ -66,9 +68,13 @@ void buffer_consume(struct buffer *buffer, size_t length)
 
 void buffer_clear(struct buffer *buffer)
 {
+	if (!buffer->block)
+		return;
+	if (buffer->account)
+		*buffer->account -= buffer->capacity;
 	if (RECYCLES && buffer->capacity == SMALL_BLOCK_SIZE && spare_count < SPARE_BLOCKS_MAX)
 		spare_blocks[spare_count++] = buffer->block;
 	else
 		free(buffer->block);
-	*buffer = (struct buffer){ 0 };
+	*buffer = (struct buffer){ .account = buffer->account };
 }

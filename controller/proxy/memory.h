@@ -25,6 +25,7 @@ struct buffer {
 	size_t length;
 	char *block;
 	size_t capacity;
+	size_t *account; /* If set, a total that the capacity counts towards. */
 };
 
 /* Returns room for `length` more bytes after the last. The caller adds what it used to ->length. */

@@ -183,7 +183,7 @@ static void on_leaf(struct leaf_wait *wait, X509 *certificate)
 		refuse(opening, 0, "no certificate could be issued for the host");
 		return;
 	}
-	bytes = MOVE_LEAVING(opening->bytes, (struct buffer){});
+	bytes = MOVE_LEAVING(opening->bytes, (struct buffer){ .account = opening->bytes.account });
 	opening->stage = STAGE_SHAKING_HANDS;
 	opening->session->destination.tls = true;
 	tls_use_certificate(opening->tls, certificate);
@@ -297,7 +297,6 @@ static void examine(struct opening *opening)
 
 	event_del(&opening->silence);
 	if (!session->destination.tls && (kind == SNIFF_TLS || kind == SNIFF_MAYBE_TLS)) {
-		wire_set_deadline(session->wire, OPENING_TIMEOUT);
 		if (kind == SNIFF_MAYBE_TLS)
 			return;
 		opening->stage = STAGE_READING_HELLO;
@@ -336,6 +335,8 @@ static void on_received(struct wire *wire, const char *data, size_t length)
 {
 	struct opening *opening = wire->owner;
 
+	if (opening->stage == STAGE_SNIFFING && opening->bytes.length == 0)
+		wire_set_deadline(wire, OPENING_TIMEOUT);
 	buffer_append(&opening->bytes, data, length);
 	if (opening->stage == STAGE_SNIFFING)
 		examine(opening);
@@ -391,6 +392,7 @@ void opening_start(struct session *session)
 	struct opening *opening = NEW(struct opening);
 
 	opening->session = session;
+	opening->bytes.account = &session->tenant->buffered_size;
 	evtimer_assign(&opening->silence, loop_events, on_silence, opening);
 	wire_hand_over(session->wire, &ops, opening);
 	if (session->judged && session_stream(session) == STREAM_OPAQUE)

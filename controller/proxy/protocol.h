@@ -14,6 +14,7 @@
  * Questions go to the controller on another socket, and are answered in order; {} is a refusal.
  *   name       "sandbox", "host", "targets" (addresses) -> "address" (IPv4, as a number)
  *   leaf       "sandbox", "host", "key" (PEM)           -> "certificate" (PEM)
+ *   advisor    "sandbox", "host", a request            -> a response: see controller/advisor.h
  */
 #pragma once
 

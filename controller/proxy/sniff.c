@@ -7,6 +7,7 @@
 #include <nghttp2/nghttp2.h>
 #include <openssl/ssl.h>
 
+#define METHOD_LENGTH_MAX 32
 #define VERSION_PREFIX " HTTP/1."
 
 /* Some servers skip other records, or overlook the version, before a hello. So those are TLS too.
@@ -25,7 +26,7 @@ static enum sniff sniff_request_line(const char *data, size_t length)
 	const char *line_end = memchr(data, '\n', length);
 	size_t method_length = 0;
 
-	while (method_length < length &&
+	while (method_length < MIN(length, METHOD_LENGTH_MAX) &&
 	       (isupper((unsigned char)data[method_length]) || data[method_length] == '-'))
 		method_length++;
 	if (method_length == 0 || (method_length < length && data[method_length] != ' '))

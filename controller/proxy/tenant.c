@@ -2,6 +2,7 @@
 #include "controller/proxy/tenant.h"
 
 #include "controller/proxy/keyring.h"
+#include "controller/proxy/log.h"
 #include "controller/proxy/pool.h"
 #include "controller/proxy/session.h"
 #include "loader/flow.h"
@@ -104,6 +105,19 @@ void tenant_unref(struct tenant *tenant)
 {
 	if (--tenant->references == 0)
 		free(tenant);
+}
+
+bool tenant_may_buffer(const struct tenant *tenant)
+{
+	if (tenant->buffered_size < SANDBOX_BUFFERED_SIZE_MAX)
+		return true;
+	proxy_log(&(struct audit_event){
+		.sandbox = tenant->id,
+		.kind = AUDIT_KIND_CONNECT,
+		.verdict = AUDIT_VERDICT_FAILED,
+		.reason =
+			audit_string("reset: the sandbox has too much data waiting to be read") });
+	return false;
 }
 
 bool tenant_may_add_socket(const struct tenant *tenant)

@@ -27,6 +27,7 @@ struct tenant {
 	unsigned int queries;
 	unsigned int wide_windows;
 	size_t collected_size;
+	size_t buffered_size;
 	unsigned int references;
 	UT_hash_handle hh;
 };
@@ -54,6 +55,9 @@ bool tenant_may_splice(const struct tenant *tenant);
  */
 struct tenant *tenant_ref(struct tenant *tenant);
 void tenant_unref(struct tenant *tenant);
+
+/* Only reading makes buffers grow, so ask before each read. Logs a refusal. */
+bool tenant_may_buffer(const struct tenant *tenant);
 
 bool tenant_may_add_socket(const struct tenant *tenant);
 void tenant_add_socket(struct tenant *tenant);

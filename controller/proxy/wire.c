@@ -112,6 +112,10 @@ static void on_input(int fd, UNUSED short events, void *context)
 		watch_input(wire, false);
 		return;
 	}
+	if (!wire->closing && !tenant_may_buffer(wire->tenant)) {
+		report_failure(wire, "the sandbox has too much data waiting to be read");
+		return;
+	}
 	if (!wire->closing && wire->ops->readable && tenant_may_splice(wire->tenant)) {
 		wire->ops->readable(wire);
 		return;
@@ -235,6 +239,7 @@ static struct wire *wire_allocate(struct tenant *tenant, int fd, const struct wi
 
 	wire->fd = fd;
 	wire->tenant = tenant;
+	wire->output.account = &tenant->buffered_size;
 	wire->flush.run = flush;
 	wire_hand_over(wire, ops, owner);
 	event_assign(&wire->input_event, loop_events, fd, EV_READ | EV_PERSIST, on_input, wire);

@@ -142,6 +142,23 @@ def test_a_request_that_the_upstream_did_not_process_is_sent_again(sandbox, inte
     assert round_trip(client, request(HOST, "POST", body=b"once")).body == b"once"
 
 
+def test_an_http1_client_that_leaves_cancels_its_stream(sandbox, internet):
+    def upstream(connection):
+        context = internet.authority.context(HOST, alpn=["h2"])
+        peer = Peer(context.wrap_socket(connection, server_side=True), client_side=False)
+        peer.wait(1, events.StreamEnded)
+        asked.set()
+        peer.wait(1, events.StreamReset)
+        cancelled.set()
+
+    asked, cancelled = threading.Event(), threading.Event()
+    internet.tcp(HOST, 443, upstream)
+    with Dialler(sandbox(endpoints=[endpoint(HOST)])).tls(HOST) as client:
+        client.sendall(request(HOST))
+        assert asked.wait(PATIENCE) and not cancelled.is_set()
+    assert cancelled.wait(PATIENCE)
+
+
 def test_http2_without_tls_streams_both_ways(sandbox, internet):
     def upstream(connection):
         peer = Peer(connection, client_side=False)

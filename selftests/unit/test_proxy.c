@@ -178,6 +178,7 @@ static void assert_all_released(uint32_t id)
 	assert_int_equal(tenant->exchanges, 0);
 	assert_int_equal(tenant->idle_upstreams, 0);
 	assert_int_equal(tenant->collected_size, 0);
+	assert_int_equal(tenant->buffered_size, 0);
 	assert_int_equal(tenant->references, 1);
 	tenant_unref(tenant);
 }
@@ -254,6 +255,25 @@ static void test_nothing_read_after_a_mark_is_forwarded(UNUSED void **state)
 		close(upstream);
 		assert_all_released(TENANT);
 	}
+}
+
+static void test_a_sandbox_cannot_fill_the_memory(UNUSED void **state)
+{
+	const char *request = "GET / HTTP/1.1\r\n" HOST "\r\n";
+	int client, upstream = -1;
+
+	load_policy(TENANT, INSPECTED);
+	client = connect_client(TENANT);
+	trickle(&client, request, &upstream, request);
+
+	tenant_find(TENANT)->buffered_size += SANDBOX_BUFFERED_SIZE_MAX;
+	assert_int_equal(write(client, request, 1), 1);
+	turn();
+	assert_false(is_open(client));
+	tenant_find(TENANT)->buffered_size -= SANDBOX_BUFFERED_SIZE_MAX;
+	close(client);
+	close(upstream);
+	assert_all_released(TENANT);
 }
 
 static void test_a_sandbox_cannot_take_every_socket(UNUSED void **state)
@@ -393,6 +413,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_messages_may_be_split_anywhere),
 		cmocka_unit_test(test_nothing_read_after_a_mark_is_forwarded),
+		cmocka_unit_test(test_a_sandbox_cannot_fill_the_memory),
 		cmocka_unit_test(test_a_sandbox_cannot_take_every_socket),
 		cmocka_unit_test(test_no_mishap_lets_a_denied_request_through),
 		cmocka_unit_test(test_no_mishap_leaks_under_any_policy),
