@@ -7,12 +7,20 @@
 #include <ctype.h>
 #include <strings.h>
 
-bool rule_is_literal(struct audit_text text)
+bool rule_is_printable(struct audit_text text)
 {
 	char escaped[AUDIT_TEXT_MAX + 1];
 
-	return text.size && text_escape(escaped, sizeof(escaped), text.data, text.size) &&
-	       audit_text_is(text, escaped) && !strpbrk(escaped, "*?[]{}\\");
+	return text_escape(escaped, sizeof(escaped), text.data, text.size) &&
+	       audit_text_is(text, escaped);
+}
+
+bool rule_is_literal(struct audit_text text)
+{
+	for (const char *special = "*?[]{}\\"; text.size && *special; special++)
+		if (memchr(text.data, *special, text.size))
+			return false;
+	return rule_is_printable(text);
 }
 
 static bool is_unix_socket(const struct audit_event *event)

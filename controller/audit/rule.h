@@ -5,6 +5,9 @@
 #include "common/json.h"
 #include "controller/audit/line.h"
 
+/* Whether a policy can spell the text, and a person read it there. */
+bool rule_is_printable(struct audit_text text);
+
 /* Whether a policy that lists this text would match it alone, rather than take it as a glob. */
 bool rule_is_literal(struct audit_text text);
 
