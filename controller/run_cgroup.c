@@ -208,7 +208,8 @@ static json_t *add_tasks_file(struct message *clearance, const char *cgroup)
 {
 	AUTO(close) int fd = open(cgroup, O_PATH | O_CLOEXEC);
 
-	return run_plan_add_fd(clearance, openat(fd, "tasks", O_WRONLY | O_CLOEXEC));
+	return fd < 0 ? NULL
+		      : run_plan_add_fd(clearance, openat(fd, "tasks", O_WRONLY | O_CLOEXEC));
 }
 
 struct v1_job {

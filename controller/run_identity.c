@@ -105,8 +105,18 @@ int run_choose_account(struct request *request, const struct sandbox *sandbox,
 		       struct account *ret_account)
 {
 	AUTO(account_clear) struct account account = {};
-	int err = choose_user(request, sandbox->image, &account)
-			  ?: choose_group(request, sandbox->image, &account);
+	const struct image_settings *settings = sandbox->image->settings;
+	int err;
+
+	/* Or the owner could choose, with root's authority, whom root's command runs as. */
+	if (sandbox->owner && sandbox->owner != request->caller.user.uid &&
+	    (settings->run_as_user || settings->run_as_group))
+		return request_reject(request,
+				      "'%s' is another user's, and names an account; "
+				      "run the command as that user",
+				      sandbox->name);
+	err = choose_user(request, sandbox->image, &account)
+		      ?: choose_group(request, sandbox->image, &account);
 
 	if (!err)
 		*ret_account = MOVE_LEAVING(account, (struct account){});

@@ -30,7 +30,7 @@ json_t *run_plan_add_fd(struct message *plan, int fd)
 }
 
 /* Takes `fd`; -1 stands for errno. */
-static int put(struct message *plan, enum spawn_fd which, int fd)
+static int put(struct message *plan, size_t which, int fd)
 {
 	if (fd < 0)
 		return fd == -1 ? -errno : fd;
@@ -40,7 +40,7 @@ static int put(struct message *plan, enum spawn_fd which, int fd)
 	return 0;
 }
 
-static int put_copy(struct message *plan, enum spawn_fd which, int fd)
+static int put_copy(struct message *plan, size_t which, int fd)
 {
 	return put(plan, which, fd < 0 ? fd : fcntl(fd, F_DUPFD_CLOEXEC, 0));
 }
@@ -177,12 +177,16 @@ static int add_identity(struct request *request, const struct sandbox *sandbox,
 		       : 0;
 }
 
-/* Landlock grants a socket's inode, which must exist by now, and knows no abstract names. */
+/* Landlock knows no abstract names, and cannot except the controller's socket from a directory. */
 static bool needs_socket_mediation(int abi, const struct image *image)
 {
-	for (uint32_t i = 0; i < image->socket_count; i++)
-		if (*image_text(image, image->sockets[i].path) == '@')
+	for (uint32_t i = 0; i < image->socket_count; i++) {
+		const char *path = image_text(image, image->sockets[i].path);
+
+		if (*path == '@' || path_within(controller.state_dir, path) ||
+		    path_within(path, controller.state_dir))
 			return true;
+	}
 	return abi < LANDLOCK_ABI_UNIX_SOCKETS;
 }
 
@@ -217,7 +221,7 @@ static int add_launch(struct request *request, struct message *plan)
 	json_t *launch = json_object_get(request->message.body, "launch");
 	int err = request->message.fd_count < LAUNCH_FD_COUNT ? -EBADMSG : 0;
 
-	for (int index = 0; !err && index < LAUNCH_FD_COUNT; index++)
+	for (size_t index = 0; !err && index < LAUNCH_FD_COUNT; index++)
 		err = put_copy(plan, index, request->message.fds[index]);
 	return err ?: json_object_set(plan->body, "launch", launch) ? -EBADMSG : 0;
 }

@@ -37,16 +37,25 @@ static int start_template(struct failure *failure)
 	char path[PATH_MAX] = "osbpf-monitor";
 	char *const arguments[] = { path, NULL };
 	posix_spawn_file_actions_t actions;
+	posix_spawnattr_t attributes;
+	sigset_t all;
 	int link[2];
 	int err;
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link))
 		return fail(failure, errno, "cannot make a link to the monitor: %m");
+	sigfillset(&all);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigdefault(&attributes, &all);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
 	posix_spawn_file_actions_init(&actions);
 	err = instance_program("osbpf-monitor", path);
 	err = err ?: posix_spawn_file_actions_adddup2(&actions, link[1], SPAWN_LINK_FD);
 	err = err ?: posix_spawn_file_actions_addclosefrom_np(&actions, SPAWN_LINK_FD + 1);
-	err = err ?: posix_spawn(&template_pid, path, &actions, NULL, arguments, arguments + 1);
+	err = err
+		      ?: posix_spawn(&template_pid, path, &actions, &attributes, arguments,
+				     arguments + 1);
+	posix_spawnattr_destroy(&attributes);
 	posix_spawn_file_actions_destroy(&actions);
 	close(link[1]);
 	if (err) {
@@ -124,7 +133,7 @@ static int make_root_only_namespace(void)
 	}
 	snprintf(name, sizeof(name), "/proc/%ld", pid);
 	proc_fd = open(name, O_PATH | O_CLOEXEC);
-	if (!file_write(proc_fd, "uid_map", ROOT_ONLY_MAP) &&
+	if (proc_fd >= 0 && !file_write(proc_fd, "uid_map", ROOT_ONLY_MAP) &&
 	    !file_write(proc_fd, "gid_map", ROOT_ONLY_MAP))
 		fd = openat(proc_fd, "ns/user", O_RDONLY | O_CLOEXEC);
 	kill((pid_t)pid, SIGKILL);

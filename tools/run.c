@@ -116,9 +116,14 @@ static void forward_signal(int signals, int session, struct relay *relay)
 }
 
 /* The SIGCONT that ends the stop is forwarded like any signal. */
-static void stop_with_workload(struct relay *relay)
+static void stop_with_workload(struct relay *relay, int signal_number)
 {
-	relay_pause(relay);
+	/* That is no job control, and whoever sent it inside will also end it. */
+	if (signal_number == SIGSTOP && relay->master < 0)
+		return;
+	/* Only the user's own key, which raw mode kept from the rest of the job, stops that too. */
+	if (MOVE_LEAVING(relay->suspend_typed, false))
+		kill(0, SIGTSTP);
 	raise(SIGSTOP);
 }
 
@@ -142,7 +147,7 @@ static int take_message(int session, struct relay *relay)
 	json_array_foreach(json_object_get(message.body, "notices"), i, line)
 		report("%s", json_string_value(line) ?: "");
 	if (json_object_get(message.body, "stopped"))
-		stop_with_workload(relay);
+		stop_with_workload(relay, (int)json_get_integer(message.body, "stopped"));
 	if (json_object_get(message.body, "exit"))
 		return (int)json_get_integer(message.body, "exit");
 	return STILL_RUNNING;

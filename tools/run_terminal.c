@@ -107,6 +107,8 @@ static void read_input(struct relay *relay, bool hung_up)
 
 	if (size > 0) {
 		relay->typed_size = (size_t)size;
+		relay->suspend_typed = relay->raw && memchr(relay->typed, relay->saved.c_cc[VSUSP],
+							    relay->typed_size);
 	} else if (size == 0 && tcgetattr(relay->master, &modes) == 0) {
 		relay->typed[0] = (char)modes.c_cc[VEOF];
 		relay->typed_size = 1;

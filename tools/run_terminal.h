@@ -21,6 +21,7 @@ struct relay {
 	/* Stdout is a pipe, so a neighbour such as a pager may be using the terminal too. */
 	bool shared;
 	bool raw;
+	bool suspend_typed; /* in the latest input */
 	struct termios saved;
 	char typed[RELAY_BUFFER_SIZE];
 	size_t typed_size;

@@ -5,8 +5,10 @@
 #include "loader/monitor/task.h"
 #include "loader/script.h"
 
+#include <linux/securebits.h>
 #include <sys/fanotify.h>
 #include <sys/fsuid.h>
+#include <sys/prctl.h>
 
 #define EVENTS_AT_ONCE 32
 
@@ -68,17 +70,29 @@ static int watch_mount(const struct mount_entry *mount)
 	return monitor_fail(err, "cannot watch %s for programs: %m", mount->point);
 }
 
+/* The kernel counts groups by effective user. One user's runs must not use up root's share. */
+static int open_group(void)
+{
+	int fd;
+
+	if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) || seteuid(monitor.workload.uid))
+		return -errno;
+	/* An event that found the queue full would be allowed unseen. */
+	fd = fanotify_init(FAN_CLASS_CONTENT | FAN_CLOEXEC | FAN_NONBLOCK | FAN_UNLIMITED_QUEUE |
+				   FAN_UNLIMITED_MARKS,
+			   O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	fd = fd < 0 ? -errno : fd;
+	return seteuid(0) || prctl(PR_SET_SECUREBITS, 0) ? -errno : fd;
+}
+
 int exec_watch_start(const struct mount_table *mounts)
 {
 	int err = 0;
 
-	/* An event that found the queue full would be allowed unseen. */
-	watch = fanotify_init(FAN_CLASS_CONTENT | FAN_CLOEXEC | FAN_NONBLOCK | FAN_UNLIMITED_QUEUE |
-				      FAN_UNLIMITED_MARKS,
-			      O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	watch = open_group();
 	if (watch < 0)
-		return monitor_fail(errno, "cannot identify scripts with fanotify: %m%s",
-				    errno == EMFILE ? "; raise fs.fanotify.max_user_groups" : "");
+		return monitor_fail(watch, "cannot identify scripts with fanotify: %m%s",
+				    watch == -EMFILE ? "; raise fs.fanotify.max_user_groups" : "");
 	for (size_t i = 0; !err && i < mounts->count; i++)
 		err = watch_mount(&mounts->entries[i]);
 	return err;

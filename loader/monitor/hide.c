@@ -146,17 +146,18 @@ static int search_entry(struct search *search, int dir_fd, const char *name);
 static int search_directory(struct search *search, int dir_fd, const char *name)
 {
 	AUTO(closedir) DIR *directory = directory_open(dir_fd, name);
+	int fd = directory ? dirfd(directory) : -1;
 	size_t length = strlen(search->path);
 	const struct dirent *entry;
 	int err = 0;
 
-	while (!err && directory && (entry = directory_next(directory))) {
+	while (!err && fd >= 0 && (entry = directory_next(directory))) {
 		if (entry->d_type == DT_LNK)
 			continue;
 		if (length + 1 + strlen(entry->d_name) >= PATH_MAX)
 			return monitor_fail(ENAMETOOLONG, "cannot search %s: %m", search->path);
 		stpcpy(stpcpy(search->path + length, "/"), entry->d_name);
-		err = search_entry(search, dirfd(directory), entry->d_name);
+		err = search_entry(search, fd, entry->d_name);
 	}
 	return err;
 }

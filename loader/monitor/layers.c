@@ -48,23 +48,28 @@ static bool is_stand_in(int dir_fd)
 	return false;
 }
 
+static int copy_symlink(int source, int to_dir, const char *name)
+{
+	char target[PATH_MAX] = {};
+
+	if (readlinkat(source, "", target, sizeof(target) - 1) < 0)
+		return -errno;
+	return symlinkat(target, to_dir, name) ? -errno : 0;
+}
+
 static int copy_entry(int from_dir, int to_dir, const char *name)
 {
 	AUTO(close) int source = openat(from_dir, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	AUTO(close) int tree = -1;
 	AUTO(close) int target = -1;
-	char link[PATH_MAX] = {};
 	mode_t type = file_type(source);
 	int err;
 
 	/* It has just gone, or it is a FUSE mount that admits only its owner. */
-	if (!type)
+	if (source < 0 || !type)
 		return 0;
 	if (type == S_IFLNK)
-		return readlinkat(source, "", link, sizeof(link) - 1) < 0 ||
-				       symlinkat(link, to_dir, name)
-			       ? -errno
-			       : 0;
+		return copy_symlink(source, to_dir, name);
 	err = mount_point_make(to_dir, name, type == S_IFDIR, MOUNT_POINT_MODE);
 	tree = tree_clone(source, 0);
 	target = path_open(to_dir, name);
@@ -91,15 +96,17 @@ static int stand_in_for(int dir_fd, bool is_root)
 	AUTO(close) int tree = tree_new("tmpfs", (const char *[]){ "mode", "755", NULL }, 0);
 	AUTO(closedir) DIR *directory = NULL;
 	const struct dirent *entry;
-	int err;
+	int original, err;
 
 	/* The copy shows every name, so the caller must be able to list and search the original. */
 	account_enter(&monitor.caller);
 	directory = directory_open(dir_fd, ".");
 	account_leave();
-	err = directory ? tree_attach(tree, dir_fd) : -errno;
+	if (!directory || (original = dirfd(directory)) < 0)
+		return -errno;
+	err = tree_attach(tree, dir_fd);
 	while (!err && (entry = directory_next(directory)))
-		err = copy_entry(dirfd(directory), tree, entry->d_name);
+		err = copy_entry(original, tree, entry->d_name);
 	if (!err && is_root && (fchdir(tree) || chroot(".")))
 		err = -errno;
 	return err ?: remember_stand_in(tree) ?: MOVE_FD(tree);

@@ -29,7 +29,7 @@ struct monitor {
 	unsigned int filter_flags;
 	/* The controller's /proc, which no rule or mount of the sandbox affects. */
 	int host_proc;
-	/* The sandbox's, from before any rule could cover it. */
+	/* The sandbox's, whatever a rule or a --mount puts at /proc. */
 	int own_proc;
 	struct audit_inbox inbox;
 
@@ -67,7 +67,7 @@ static inline const char *policy_text(text_ref text)
 
 /* `rule` is each file rule in turn, parents first. */
 #define FILE_RULES_FOREACH(rule)                                                                   \
-	for (const struct image_file *rule = monitor.image->files;                                 \
+	for (const struct image_file *(rule) = monitor.image->files;                               \
 	     (rule) < monitor.image->files + monitor.image->file_count; (rule)++)
 
 static inline const struct image_file *rule_parent(const struct image_file *rule)

@@ -31,10 +31,11 @@ static int check_narrowing(const struct image_file *rule, int fd)
 	const char *path = policy_text(rule->path);
 	bool is_listed = rule->origin == FILE_FROM_POLICY;
 
-	if (!(rule->flags & FILE_NARROWS))
+	/* Such an entry was skipped at load. A verdict on it now would be with root's knowledge. */
+	if (!(rule->flags & FILE_NARROWS) ||
+	    (rule->access == FILE_READ && rule->kind == FILE_ABSENT))
 		return 0;
-	if (fd == -ENOENT &&
-	    (!is_listed || (rule->access == FILE_READ && rule->kind == FILE_ABSENT)))
+	if (fd == -ENOENT && !is_listed)
 		return 0;
 	if (fd < 0 && fd != -ENOENT)
 		return monitor_fail(fd, "cannot protect %s: %m", path);
@@ -101,7 +102,10 @@ static int plan_step(const struct image_file *rule, struct step *steps)
 	*step = (struct step){ .tree = -1, .hidden = hidden && rule->access == FILE_DENY };
 	if (!may_need_mount(rule, covered))
 		return 0;
-	fd = narrows(rule) ? hide_open(path) : path_open_as(&monitor.caller, AT_FDCWD, path);
+	/* A way through a cover passes over the modes of the real directories. */
+	fd = narrows(rule) && !hidden ? hide_open(path)
+				      : path_open_as(&monitor.caller, AT_FDCWD, path);
+	step->hidden |= hidden && fd < 0;
 	err = check_narrowing(rule, fd);
 	if (err || fd < 0)
 		return err;

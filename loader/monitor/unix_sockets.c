@@ -143,7 +143,7 @@ static int make_socket(struct operation *operation)
 	operation->socket = socket(AF_UNIX, operation->type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	account_leave();
 	if (operation->socket < 0)
-		return -errno;
+		return errno > 0 ? -errno : -EIO;
 	for (size_t i = 0; i < ARRAY_SIZE(options); i++) {
 		struct timeval value;
 		socklen_t size = sizeof(value);
@@ -204,6 +204,21 @@ static const char *address_text(const struct operation *operation, char text[PAT
 	return text;
 }
 
+/* Returns errno. It listens at once, because a socket that is only bound could still connect. */
+static int bind_and_listen(const struct operation *operation, int directory, mode_t mask)
+{
+	const int only_fd = 0;
+
+	umask(mask);
+	account_enter(&monitor.workload);
+	if (fchdir(directory) || dup2(operation->socket, only_fd) < 0 ||
+	    close_range(only_fd + 1, ~0U, 0) ||
+	    bind(only_fd, &operation->address.generic, operation->size) ||
+	    listen(only_fd, SOMAXCONN))
+		return errno;
+	return 0;
+}
+
 /*
  * The name must reach the kernel as it was written, since getsockname() repeats it. It is looked
  * up in a process with no other descriptor, or /proc/self/fd would lead out of the view. Only
@@ -214,20 +229,15 @@ static int bind_in_helper(const struct operation *operation)
 	AUTO(close) int directory = openat(operation->task.proc_fd, "cwd", O_PATH | O_CLOEXEC);
 	long mask = task_read_number(&operation->task, "status", "\nUmask:", 8);
 	int status;
-	pid_t pid = directory < 0 || mask < 0 ? -1 : fork();
+	pid_t pid;
 
-	if (pid == 0) {
-		umask((mode_t)mask);
-		account_enter(&monitor.workload);
-		/* It listens at once, because a socket that is only bound could still connect. */
-		_exit(fchdir(directory) || dup2(operation->socket, 0) || close_range(1, ~0U, 0) ||
-				      bind(0, &operation->address.generic, operation->size) ||
-				      listen(0, SOMAXCONN)
-			      ? errno
-			      : 0);
-	}
+	if (directory < 0 || mask < 0)
+		return -ESRCH;
+	pid = fork();
+	if (pid == 0)
+		_exit(bind_and_listen(operation, directory, (mode_t)mask));
 	if (pid < 0 || waitpid(pid, &status, 0) < 0 || !WIFEXITED(status))
-		return -EAGAIN;
+		return -ENOMEM;
 	return -WEXITSTATUS(status);
 }
 

@@ -59,11 +59,13 @@ static int add_private_layers(void)
 	static const char *const pts[] = { "mode", "620",	  "ptmxmode", "666",
 					   "max",  TERMINALS_MAX, NULL };
 	const char *home = policy_text(monitor.image->settings->home);
-	int err = layer_add(PROC_DIR, LAYER_SHARED, tree_new("proc", proc, MOUNT_ATTR_NOEXEC));
+	int tree = tree_new("proc", proc, MOUNT_ATTR_NOEXEC);
+	int err;
 
+	monitor.own_proc = fcntl(tree, F_DUPFD_CLOEXEC, 0);
+	err = layer_add(PROC_DIR, LAYER_SHARED, tree);
 	err = err ?: layer_add(PTS_DIR, LAYER_SHARED, tree_new("devpts", pts, MOUNT_ATTR_NOEXEC));
-	FILE_RULES_FOREACH(rule)
-	{
+	FILE_RULES_FOREACH(rule) {
 		const char *path = policy_text(rule->path);
 		const struct layer *layer = layer_at(path);
 
@@ -107,8 +109,7 @@ static int add_host_layers(void)
 
 	for (uint32_t i = 0; !err && i < image->mount_count; i++)
 		err = add_mount(&image->mounts[i]);
-	FILE_RULES_FOREACH(rule)
-	{
+	FILE_RULES_FOREACH(rule) {
 		if (!err && rule->access != FILE_DENY)
 			err = carry_over(policy_text(rule->path), 0);
 	}
@@ -147,8 +148,7 @@ static void make_placeholder(const char *path)
 static void furnish_private_layers(void)
 {
 	make_placeholder(policy_text(monitor.image->settings->workdir));
-	FILE_RULES_FOREACH(rule)
-	{
+	FILE_RULES_FOREACH(rule) {
 		if (rule->access != FILE_DENY && rule->kind != FILE_ABSENT)
 			restore_symlink(policy_text(rule->listed), policy_text(rule->path));
 		else if (rule->access == FILE_DENY && rule->origin != FILE_FROM_PROTECTED &&
@@ -165,11 +165,9 @@ int view_build(void)
 	err = err ?: add_private_layers();
 	err = err ?: add_host_layers();
 	err = err ?: layers_attach();
-	if (err)
-		return err;
-	furnish_private_layers();
-	monitor.own_proc = path_open(AT_FDCWD, PROC_DIR);
-	return monitor.own_proc < 0 ? monitor_fail(monitor.own_proc, "cannot open /proc: %m") : 0;
+	if (!err)
+		furnish_private_layers();
+	return err;
 }
 
 static bool enter(const char *path)

@@ -59,29 +59,45 @@ static int join_limiting_cgroups(void)
 	return err;
 }
 
-/* The hard limits were raised to these before the cgroup took that right away. */
-static int apply_limits(bool only_raise)
+static struct rlimit callers_limit(size_t resource)
 {
-	const json_t *pair;
-	size_t resource;
+	const json_t *pair = json_array_get(clearance_get("limits"), resource);
 
-	json_array_foreach(clearance_get("limits"), resource, pair) {
-		struct rlimit limit = { (rlim_t)json_integer_value(json_array_get(pair, 0)),
-					(rlim_t)json_integer_value(json_array_get(pair, 1)) };
-		struct rlimit own;
+	return (struct rlimit){ (rlim_t)json_integer_value(json_array_get(pair, 0)),
+				(rlim_t)json_integer_value(json_array_get(pair, 1)) };
+}
 
-		if (getrlimit(resource, &own))
-			return -errno;
-		if (only_raise) {
-			/* Without the capability, the workload gets the lower of the two. */
-			if (limit.rlim_max > own.rlim_max)
-				setrlimit(resource,
-					  &(struct rlimit){ own.rlim_cur, limit.rlim_max });
-			continue;
-		}
-		limit.rlim_max = MIN(limit.rlim_max, own.rlim_max);
+/* The monitor's own limits, once raise_hard_limits() has run. */
+static struct rlimit own_limits[RLIM_NLIMITS];
+
+static size_t limit_count(void)
+{
+	return MIN(json_array_size(clearance_get("limits")), RLIM_NLIMITS);
+}
+
+/* Inside the cgroup, BPF-LSM refuses this. Where it fails, the workload gets the lower limit. */
+static void raise_hard_limits(void)
+{
+	for (size_t resource = 0; resource < limit_count(); resource++) {
+		struct rlimit *own = &own_limits[resource];
+		rlim_t wanted = callers_limit(resource).rlim_max;
+
+		if (getrlimit(resource, own) == 0 && wanted > own->rlim_max &&
+		    setrlimit(resource, &(struct rlimit){ own->rlim_cur, wanted }) == 0)
+			own->rlim_max = wanted;
+	}
+}
+
+static int apply_limits(void)
+{
+	for (size_t resource = 0; resource < limit_count(); resource++) {
+		const struct rlimit *own = &own_limits[resource];
+		struct rlimit limit = callers_limit(resource);
+
+		limit.rlim_max = MIN(limit.rlim_max, own->rlim_max);
 		limit.rlim_cur = MIN(limit.rlim_cur, limit.rlim_max);
-		if (setrlimit(resource, &limit))
+		if ((limit.rlim_cur != own->rlim_cur || limit.rlim_max != own->rlim_max) &&
+		    setrlimit(resource, &limit))
 			return -errno;
 	}
 	return 0;
@@ -93,14 +109,12 @@ static int become_user(void)
 	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {};
 	const struct account *user = &monitor.workload;
 
-	/* With no_new_privs, no exec grants a capability that the process does not have. */
-	return setgroups(user->group_count, user->groups) ||
-			       setresgid(user->gid, user->gid, user->gid) ||
-			       setresuid(user->uid, user->uid, user->uid) ||
-			       syscall(SYS_capset, &header, none) ||
-			       prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-		       ? -errno
-		       : 0;
+	if (setgroups(user->group_count, user->groups) ||
+	    setresgid(user->gid, user->gid, user->gid) ||
+	    setresuid(user->uid, user->uid, user->uid) || syscall(SYS_capset, &header, none))
+		return -errno;
+	/* From now on, no exec grants an id or a capability that the process does not have. */
+	return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ? -errno : 0;
 }
 
 static int take_stdio(void)
@@ -118,8 +132,10 @@ static void reset_signals(void)
 	json_int_t ignored = json_get_integer(plan_get("launch"), "ignored");
 	sigset_t none;
 
+	/* The template was started with every signal at its default. */
 	for (int number = 1; number <= SIGSYS; number++)
-		signal(number, ignored >> (number - 1) & 1 ? SIG_IGN : SIG_DFL);
+		if (ignored >> (number - 1) & 1)
+			signal(number, SIG_IGN);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 }
@@ -164,7 +180,7 @@ static _Noreturn void become_workload(int startup, int ruleset, char *const *env
 		require(startup, "enforce the Landlock rules", landlock_enforce(ruleset));
 		require(startup, "install the seccomp filter", install_filter(startup));
 	}
-	require(startup, "apply the caller's resource limits", apply_limits(false));
+	require(startup, "apply the caller's resource limits", apply_limits());
 	umask((mode_t)json_get_integer(plan_get("launch"), "umask") & ACCESSPERMS);
 	reset_signals();
 	/* As the path has a slash, this only adds the shell's handling of a script with no #!. */
@@ -191,13 +207,13 @@ int workload_start(int ruleset, const char *directory, struct workload *ret_work
 	int startup[2];
 	long pid;
 
-	if (!environment || apply_limits(true) ||
-	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, startup))
+	if (!environment || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, startup))
 		return cannot_start(errno);
 	if (choose_program(environment, directory)) {
 		monitor_notice("%s: command not found", monitor.arguments[0]);
 		return RUN_EXIT_NOT_FOUND;
 	}
+	raise_hard_limits();
 	pid = syscall(SYS_clone3, &arguments, sizeof(arguments));
 	if (pid < 0)
 		return cannot_start(errno);

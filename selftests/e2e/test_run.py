@@ -120,6 +120,11 @@ def test_signals_reach_the_command(sandbox, number):
     assert (started.communicate()[0], started.returncode) == ("caught\n", 3)
 
 
+def test_a_stop_from_inside_does_not_stop_the_caller(sandbox):
+    resume = "until grep -q stopped /proc/$$/status; do sleep 0.01; done; sleep 0.1; kill -CONT $$"
+    assert sandbox().sh(f"({resume}) & kill -STOP $$; echo resumed").check() == "resumed\n"
+
+
 def test_nohup_holds_inside(sandbox):
     def ignore():
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -193,6 +198,11 @@ def test_only_root_names_another_user(osbpf):
     for settings in ({"run_as_user": "4242"}, {"run_as_group": str(BOB.gid)}):
         refused = run_once(osbpf, policy(process=settings), "true")
         assert refused.returncode == 125 and "only root" in refused.stderr, refused
+
+
+def test_a_users_policy_does_not_choose_the_account_for_root(sandbox):
+    result = sandbox(process={"run_as_user": str(BOB.uid)}).run("id", user=ROOT)
+    assert (result.returncode, result.stdout) == (125, ""), result
 
 
 def test_the_environment_is_clean(sandbox):

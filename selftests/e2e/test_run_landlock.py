@@ -10,7 +10,7 @@ import pytest
 
 from harness import LANDLOCK, linux
 from harness.clients import PYTHON, outside
-from harness.process import ALICE, ROOT
+from harness.process import ALICE, BOB, ROOT
 
 landlock = pytest.mark.backend(LANDLOCK)
 
@@ -173,6 +173,26 @@ def test_closing_a_parent_does_not_shed_a_rule(sandbox, place, workdir):
     outcomes = box.probes([("chmod", "a", "0755"), ("read", fixed), ("write", fixed),
                            ("read", secret)])
     assert [outcome.errno for outcome in outcomes] == [0, 0, errno.EROFS, errno.EACCES]
+
+
+def test_a_way_through_a_denied_directory_keeps_to_the_callers_rights(sandbox, place):
+    file = place("/srv/tree/locked/a/b/file", "f", owner=BOB)
+    box = sandbox(read_only=["/srv/tree", file.parent], deny=["/srv/tree/locked"],
+                  read_write=[file.parent.parent])
+    assert box.run("cat", file).check() == "f"
+    Path("/srv/tree/locked").chmod(0o700)
+    assert box.run("cat", file).stdout == ""
+
+
+def test_no_socket_rule_opens_the_controllers(sandbox, osbpf, listen, place):
+    neighbour = place.directory("/var/lib/daemon") / "socket"
+    listen(neighbour)
+    script = f"""
+attempt(lambda: unix().connect("{neighbour}"))
+attempt(lambda: unix(socket.SOCK_SEQPACKET).connect("{osbpf.state_dir}/control.sock"))
+"""
+    assert attempts(outside, script) == ["ok", "ok"]
+    assert attempts(sandbox(unix_sockets=["/var/lib"]), script) == ["ok", "EACCES"]
 
 
 def test_a_denied_directory_that_has_gone_stops_the_run(sandbox, place, workdir):

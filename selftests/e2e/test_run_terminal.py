@@ -79,8 +79,9 @@ def test_interrupt_ends_the_command(terminal, redirection):
     assert terminal.status() == 130
 
 
-def test_suspend_and_resume(terminal):
-    terminal.type("osbpf run sh -c 'echo up-$USER; read line; echo got-$line'\n")
+@pytest.mark.parametrize("job", ["{}", "({}; true)"])
+def test_suspend_and_resume(terminal, job):
+    terminal.type(job.format("osbpf run sh -c 'echo up-$USER; read line; echo got-$line'") + "\n")
     terminal.expect("up-alice")
     terminal.type("\x1a")
     terminal.expect("Stopped")
