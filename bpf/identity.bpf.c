@@ -168,7 +168,7 @@ int osbpf_exec(struct bpf_raw_tracepoint_args *context)
 
 /* Looks at every process, since one that has been detached still has its entry. */
 SEC("raw_tp/sched_process_exit")
-int osbpf_exit(struct bpf_raw_tracepoint_args *context)
+int osbpf_exit(struct bpf_raw_tracepoint_args *context __attribute__((unused)))
 {
 	struct osbpf_script_key key = { .pid = (__u32)bpf_get_current_pid_tgid() };
 	const struct osbpf_binding *binding = binding_of_current();

@@ -165,7 +165,7 @@ __noinline int path_climb(struct path_walk *walk, struct osbpf_chain *chain)
 	return LOOP_BREAK;
 }
 
-static long path_climb_next(__u32 index, struct chain_loop *loop)
+static long path_climb_next(__u32 step __attribute__((unused)), struct chain_loop *loop)
 {
 	return loop_result(path_climb(loop->state, loop->chain));
 }

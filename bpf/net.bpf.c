@@ -165,7 +165,8 @@ __noinline int dial_judge(struct dial *dial, const struct osbpf_socket *stamp, _
 	}
 	dial->grant = search.found;
 	dial->closed_by = search.closed_by;
-	return search.route == OSBPF_ROUTE_DIRECT && !has_target ? OSBPF_ROUTE_PROXY : search.route;
+	return search.route == OSBPF_ROUTE_DIRECT && !has_target ? OSBPF_ROUTE_PROXY
+								 : (int)search.route;
 }
 
 /*
@@ -270,10 +271,10 @@ __noinline int dial_decide(struct bpf_sock_addr *context, struct dial *dial)
 
 	if (!dial || !stamp || !sandbox)
 		return EACCES;
-	if (stamp->serial != attachment->serial)
-		stamp_reset(stamp, bpf_get_netns_cookie(context));
 	if (dial->report.operation == NET_CONNECT)
 		stamp_disconnect(context, stamp);
+	if (stamp->serial != attachment->serial)
+		stamp_reset(stamp, bpf_get_netns_cookie(context));
 	tcp = dial->report.protocol == IPPROTO_TCP;
 	dial->actual = dial->report.peer;
 	if (address_is_any(&dial->actual.address))

@@ -25,8 +25,8 @@ struct process_list {
 };
 
 #define PROCESS_FOREACH(list, process)                                                             \
-	for (struct process *process = (list)->processes;                                          \
-	     process && process < (list)->processes + (list)->count; process++)
+	for (struct process * (process) = (list)->processes;                                       \
+	     (process) && (process) < (list)->processes + (list)->count; (process)++)
 
 /* One request to attach. */
 struct attachment {

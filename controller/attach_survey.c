@@ -241,7 +241,8 @@ static void survey_unix_socket(const struct attachment *attachment,
 			report_cut(attachment, socket->pid, "connection", "(unix socket pair)");
 		return;
 	}
-	name[0] = name[0] ? name[0] : '@';
+	if (!name[0])
+		name[0] = '@';
 	if (evaluate_unix_socket(attachment->sandbox->image, name).verdict != POLICY_ALLOW)
 		report_cut(attachment, socket->pid, "connection", name);
 }

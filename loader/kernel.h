@@ -60,7 +60,7 @@ int kernel_publish(struct kernel *kernel, uint32_t id, struct image *image, bool
  * Confines the cgroup at `path` and all below it. The caller sets the binding's sandbox, flags
  * and view. -EEXIST if it is bound already.
  */
-int kernel_bind(struct kernel *kernel, const char *path, const struct osbpf_binding *binding,
+int kernel_bind(struct kernel *kernel, const char *path, const struct osbpf_binding *wanted,
 		struct failure *failure);
 
 /*

@@ -86,11 +86,11 @@ static int list_append(struct socket_list *list, const struct held_socket *socke
 }
 
 /* By the link's text: a stat() or close() of some other file could hang on a dead server. */
-static bool link_is_socket(DIR *directory, const char *name)
+static bool link_is_socket(int dir_fd, const char *name)
 {
 	char start[sizeof("socket:")] = "";
 
-	return readlinkat(dirfd(directory), name, start, sizeof(start) - 1) > 0 &&
+	return dir_fd >= 0 && readlinkat(dir_fd, name, start, sizeof(start) - 1) > 0 &&
 	       streq(start, "socket:");
 }
 
@@ -118,7 +118,7 @@ int socket_list_add_process(pid_t pid, void *list)
 	if (!directory)
 		return errno == ESRCH || errno == ENOENT ? 0 : -errno;
 	while (!err && (entry = directory_next(directory)))
-		if (link_is_socket(directory, entry->d_name))
+		if (link_is_socket(dirfd(directory), entry->d_name))
 			err = add_descriptor(list, pidfd, pid, atoi(entry->d_name));
 	return err;
 }
