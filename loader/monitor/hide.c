@@ -14,7 +14,7 @@ int hide_open(const char *path)
 	int fd = path_open(AT_FDCWD, path);
 
 	/* An NFS server may refuse root what it grants the user. */
-	return fd == -EACCES ? path_open_as(&monitor.caller, AT_FDCWD, path) : fd;
+	return fd == -EACCES ? monitor_open_as_caller(AT_FDCWD, path) : fd;
 }
 
 int hide_cover(int fd)

@@ -77,7 +77,7 @@ static int create_or_back(const char *inside)
 	char host_path[2 * PATH_MAX];
 	char place[2 * PATH_MAX];
 	bool mounted = host_path_of(inside, host_path);
-	AUTO(close) int fd = path_open_as(&monitor.caller, plan_fd(SPAWN_FD_ROOT), host_path);
+	AUTO(close) int fd = monitor_open_as_caller(plan_fd(SPAWN_FD_ROOT), host_path);
 
 	/* Below a backed directory, it lies in the same tree of the data directory. */
 	if (mounted || !above || above->kind != LAYER_SHARED) {

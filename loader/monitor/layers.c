@@ -146,7 +146,7 @@ static int make_component(int *dir_fd, const char *parent, const char *name, boo
 
 int layers_make_path(const char *path, bool is_directory)
 {
-	AUTO(close) int fd = path_open_as(&monitor.caller, AT_FDCWD, path);
+	AUTO(close) int fd = monitor_open_as_caller(AT_FDCWD, path);
 	char parent[PATH_MAX];
 	char name[NAME_MAX + 1];
 
@@ -161,10 +161,10 @@ int layers_make_path(const char *path, bool is_directory)
 		if (snprintf(name, sizeof(name), "%.*s", (int)(end - start - 1), start + 1) >
 		    NAME_MAX)
 			return -ENAMETOOLONG;
-		next = path_open_as(&monitor.caller, fd, name);
+		next = monitor_open_as_caller(fd, name);
 		if (next == -ENOENT)
 			next = make_component(&fd, parent, name, *end || is_directory)
-				       ?: path_open_as(&monitor.caller, fd, name);
+				       ?: monitor_open_as_caller(fd, name);
 		close(fd);
 		fd = next;
 	}

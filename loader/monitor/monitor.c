@@ -3,9 +3,12 @@
 
 #include "common/file.h"
 #include "common/text.h"
+#include "loader/monitor/mounts.h"
 
+#include <grp.h>
 #include <poll.h>
 #include <stdarg.h>
+#include <sys/fsuid.h>
 
 #define FD_LINK_SIZE 32
 /* The directory, the program and its real path. */
@@ -116,6 +119,26 @@ void monitor_notice(const char *format, ...)
 		text = NULL;
 	va_end(arguments);
 	monitor_tell_caller(json_pack("{s:[o]}", "notices", text_to_json(text ?: format)), -1);
+}
+
+/*
+ * Setting groups is slow, and root loses nothing by keeping the caller's, so they stay until
+ * account_leave() clears them, which it does together with the file system group.
+ */
+int monitor_open_as_caller(int dir_fd, const char *path)
+{
+	const struct account *caller = &monitor.caller;
+	bool has_groups = (gid_t)setfsgid(caller->gid) == caller->gid && caller->gid != 0;
+	int fd;
+
+	if (!has_groups && caller->uid != 0 && setgroups(caller->group_count, caller->groups))
+		abort();
+	setfsuid(caller->uid);
+	fd = path_open(dir_fd, path);
+	/* Failure shows only in what the next call returns. */
+	if ((uid_t)setfsuid(0) != caller->uid)
+		abort();
+	return fd;
 }
 
 static const char *fd_link(int fd, char link[FD_LINK_SIZE])

@@ -89,6 +89,9 @@ void monitor_tell_caller(json_t *body, int fd);
 /* A line for the caller's stderr. */
 void monitor_notice(const char *format, ...) PRINTF_LIKE(1);
 
+/* path_open() with the caller's rights. */
+int monitor_open_as_caller(int dir_fd, const char *path);
+
 /* Where one of the monitor's descriptors leads, as the workload sees it. */
 int monitor_path_of(int fd, char ret_path[PATH_MAX]);
 

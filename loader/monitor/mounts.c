@@ -15,16 +15,6 @@ int path_open(int dir_fd, const char *path)
 	return fd < 0 ? -errno : (int)fd;
 }
 
-int path_open_as(const struct account *account, int dir_fd, const char *path)
-{
-	int fd;
-
-	account_enter(account);
-	fd = path_open(dir_fd, path);
-	account_leave();
-	return fd;
-}
-
 static int change_tree(int fd, struct mount_attr change)
 {
 	return mount_setattr(fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &change, sizeof(change)) ? -errno

@@ -5,7 +5,6 @@
  */
 #pragma once
 
-#include "common/account.h"
 #include "common/file.h"
 
 #include <sys/mount.h>
@@ -15,7 +14,6 @@
  * way has been put there since, perhaps by the workload, and is -ELOOP.
  */
 int path_open(int dir_fd, const char *path);
-int path_open_as(const struct account *account, int dir_fd, const char *path);
 
 /* Copies the mounts at and below `fd`, and sets MOUNT_ATTR_* flags on the copies. */
 int tree_clone(int fd, uint64_t attributes);

@@ -103,8 +103,7 @@ static int plan_step(const struct image_file *rule, struct step *steps)
 	if (!may_need_mount(rule, covered))
 		return 0;
 	/* A way through a cover passes over the modes of the real directories. */
-	fd = narrows(rule) && !hidden ? hide_open(path)
-				      : path_open_as(&monitor.caller, AT_FDCWD, path);
+	fd = narrows(rule) && !hidden ? hide_open(path) : monitor_open_as_caller(AT_FDCWD, path);
 	step->hidden |= hidden && fd < 0;
 	err = check_narrowing(rule, fd);
 	if (err || fd < 0)

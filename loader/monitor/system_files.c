@@ -82,9 +82,9 @@ static int add_bundle(void)
 
 	snprintf(path, sizeof(path), "%s/" TRUST_DIRECTORY "/" TRUST_BUNDLE,
 		 json_string_value(plan_get("state")));
-	bundle = path_open_as(&monitor.caller, AT_FDCWD, path);
+	bundle = monitor_open_as_caller(AT_FDCWD, path);
 	for (size_t i = 0; bundle >= 0 && i < ARRAY_SIZE(system_bundles); i++) {
-		AUTO(close) int target = path_open_as(&monitor.caller, AT_FDCWD, system_bundles[i]);
+		AUTO(close) int target = monitor_open_as_caller(AT_FDCWD, system_bundles[i]);
 
 		if (target >= 0)
 			return layer_add(system_bundles[i], LAYER_SHARED,

@@ -78,7 +78,7 @@ static int add_private_layers(void)
 static int add_mount(const struct image_mount *mount)
 {
 	const char *host = policy_text(mount->host);
-	AUTO(close) int fd = path_open_as(&monitor.caller, AT_FDCWD, host);
+	AUTO(close) int fd = monitor_open_as_caller(AT_FDCWD, host);
 	struct statfs filesystem;
 
 	if (fd < 0 || fstatfs(fd, &filesystem))
@@ -96,7 +96,7 @@ static int carry_over(const char *path, uint64_t attributes)
 
 	if (!layer || layer->kind != LAYER_PRIVATE || streq(layer->inside, path))
 		return 0;
-	fd = path_open_as(&monitor.caller, AT_FDCWD, path);
+	fd = monitor_open_as_caller(AT_FDCWD, path);
 	if (fd == -ENOENT || fd == -EACCES)
 		return 0;
 	return layer_add(path, LAYER_SHARED, fd < 0 ? fd : tree_clone(fd, attributes));
@@ -172,7 +172,7 @@ int view_build(void)
 
 static bool enter(const char *path)
 {
-	AUTO(close) int fd = path_open_as(&monitor.caller, AT_FDCWD, path);
+	AUTO(close) int fd = monitor_open_as_caller(AT_FDCWD, path);
 	bool entered;
 
 	account_enter(&monitor.caller);
