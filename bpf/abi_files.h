@@ -21,7 +21,9 @@
 
 /* An edge's `from` is 0 in a free slot, and its `to` is 0 when no rule lies further down. */
 #define OSBPF_ROOT_NODE 1
-#define OSBPF_NO_FILE_RULE 0xffff
+#define OSBPF_NO_FILE_RULE 0x7fff
+/* With a rule's index: it has a row in osbpf_taints. */
+#define OSBPF_RULE_HAS_TAINT 0x8000
 
 enum osbpf_right {
 	OSBPF_RIGHT_READ = 1 << 0,
@@ -75,7 +77,13 @@ struct osbpf_file_page {
 
 struct osbpf_file_key {
 	__u32 generation;
-	__u32 page;
+	__u32 index; /* of a page; in osbpf_taints, of a rule */
+};
+
+/* What flow rules say of the files under one file rule, as marks. */
+struct osbpf_taint {
+	__u32 set_by_reading;
+	__u32 closing_writes;
 };
 
 /* The key of osbpf_abstract: the name after its leading NUL, padded with more. */

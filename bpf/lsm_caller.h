@@ -8,8 +8,8 @@
 #pragma once
 
 #include "bpf/abi_files.h"
-#include "bpf/event.h"
 #include "bpf/lsm_kernel.h"
+#include "bpf/mark.h"
 
 /* Weak, so that the compiler assumes no more about the result than the verifier does. */
 #define VERIFIED_ONCE __noinline __weak
@@ -26,6 +26,7 @@ struct caller {
 	__u32 sandbox;
 	__u32 generation; /* 0, which grants nothing, if the sandbox is gone */
 	__u32 flags;	  /* the binding's */
+	__u32 marks;
 };
 
 #define OPERATIONS(OPERATION)                                                                      \
@@ -174,8 +175,12 @@ static __always_inline __u64 task_binding(struct task_struct___lsm *task)
 		return cgroup_binding(task_cgroup(current_task()));
 	levels = instance->cgroup_levels << (OSBPF_CGROUP_LEVELS_MAX - 1 - level);
 	while (levels) {
-		if ((__s64)levels < 0 && may_be_bound(instance, cgroup->kn->id))
-			found = binding_of_id(cgroup->kn->id) ?: found;
+		if ((__s64)levels < 0) {
+			const __u64 id = cgroup->kn->id;
+
+			if (may_be_bound(instance, id))
+				found = binding_of_id(id) ?: found;
+		}
 		levels <<= 1;
 		if (!levels || !may_go_on())
 			break;
@@ -192,7 +197,11 @@ static __always_inline bool caller_fill(struct caller *caller, __u32 id, __u32 f
 	if (!(flags & OSBPF_BINDING_FILES))
 		return false;
 	sandbox = sandbox_by_id(id);
-	*caller = (struct caller){ id, sandbox ? sandbox_generation(sandbox) : 0, flags };
+	*caller = (struct caller){ .sandbox = id, .flags = flags };
+	if (likely(sandbox)) {
+		caller->generation = sandbox_generation(sandbox);
+		caller->marks = sandbox_marks(sandbox);
+	}
 	return true;
 }
 
@@ -209,10 +218,11 @@ static __always_inline bool caller_find(struct caller *caller)
 }
 
 /* The same in fewer instructions but more of the verifier's time: for the busiest hooks. */
-static __always_inline bool caller_find_fast(struct caller *caller)
+static __always_inline bool caller_find_fast(struct caller *caller,
+					     struct task_struct___lsm *current)
 {
 #if LSM_DIRECT_READS
-	return caller_of_shortcut(caller, task_binding(current_task_typed()));
+	return caller_of_shortcut(caller, task_binding(current));
 #else
 	const struct osbpf_binding *binding = binding_of_current();
 
@@ -242,6 +252,7 @@ struct refusal {
 	__u16 target_length; /* of the text in the task's scratch */
 	__u32 detail;
 	address_t other_task;
+	__u32 marks; /* those that closed it */
 };
 
 /* Logs the refusal, and returns whether it stands: under `attach --audit` none does. */
@@ -265,6 +276,7 @@ VERIFIED_ONCE int refusal_log(const struct caller *caller, const struct refusal 
 	event.verdict = caller->flags & OSBPF_BINDING_AUDIT ? OSBPF_AUDITED : OSBPF_DENIED;
 	event.reason = refusal->reason;
 	event.detail = refusal->detail;
+	event.marks = refusal->marks;
 	event.target_length = refusal->target_length;
 	if (refusal->other_task)
 		event.other_pid = task_process_id((const void *)refusal->other_task);

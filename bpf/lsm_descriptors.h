@@ -32,15 +32,38 @@ VERIFIED_ONCE int descriptor_is_refused(const struct caller *caller, address_t f
 		return !is_spared(caller, file, 0) &&
 		       socket_is_refused(caller, READ(file___lsm, file, private_data));
 	finding = judge(caller, path_mount(path), path_dentry(path));
-	return !grants(finding, rights) && !is_spared(caller, file, rights) &&
-	       refuse(caller, content_operation(rights), path_mount(path), path_dentry(path),
-		      finding);
+	if (!grants(finding, rights) && !is_spared(caller, file, rights) &&
+	    refuse(caller, content_operation(rights), path_mount(path), path_dentry(path), finding))
+		return true;
+	if (rights & OSBPF_RIGHT_READ && finding & FOUND_TAINT)
+		note_reading(caller, path, finding);
+	return false;
 }
 
-static __always_inline bool old_file_is_refused(const struct caller *caller, address_t file,
-						__u32 rights)
+/* Under `run` every descriptor was granted once, but a mark may have closed it since. */
+VERIFIED_ONCE int descriptor_is_closed(const struct caller *caller, address_t file)
 {
-	return caller_is_attached(caller) && descriptor_is_refused(caller, file, rights);
+	const address_t path = file_path(file);
+	finding_t finding;
+
+	if (!caller)
+		return true;
+	if (dentry_magic(path_dentry(path)) == SOCKFS_MAGIC)
+		return socket_family(READ(file___lsm, file, private_data)) == FAMILY_UNIX &&
+		       !is_stdio(caller, path_dentry(path), 0) &&
+		       socket_is_refused(caller, READ(file___lsm, file, private_data));
+	finding = judge(caller, path_mount(path), path_dentry(path));
+	return finding & FOUND_CLOSED &&
+	       refuse(caller, OP_WRITE, path_mount(path), path_dentry(path), finding);
+}
+
+static __always_inline int decide_use(const struct caller *caller, address_t file, __u32 rights)
+{
+	if (caller_is_attached(caller))
+		return descriptor_is_refused(caller, file, rights) ? -EACCES : 0;
+	if (caller->marks && rights & OSBPF_RIGHT_WRITE)
+		return descriptor_is_closed(caller, file) ? -EACCES : 0;
+	return 0;
 }
 
 static __always_inline __u32 file_rights(address_t file)
@@ -61,22 +84,34 @@ HOOK(file_receive, osbpf_receive)
 	return descriptor_is_refused(&caller, file, file_rights(file)) ? -EACCES : 0;
 }
 
+/* No mark could stop writes through a mapping, so a file that one can close gets none. */
+static __always_inline int decide_shared_mapping(const struct caller *caller, address_t path)
+{
+	const finding_t finding = walk(caller, path_mount(path), path_dentry(path));
+
+	if (!finding_taint(caller, finding).closing_writes && !(finding & FOUND_NO_ANSWER))
+		return 0;
+	return refuse(caller, OP_WRITE, path_mount(path), path_dentry(path),
+		      finding | FOUND_FORBIDDEN);
+}
+
 /* A shared mapping of a writable descriptor can be made writable later. */
 HOOK(mmap_file, osbpf_mmap)
 {
 	const __u64 protection = context[2], flags = context[3];
+	const address_t file = ARGUMENT(context, 0);
 	struct caller caller;
-	address_t file;
+	__u32 rights;
 
-	file = ARGUMENT(context, 0);
-	if (!file || !caller_find_fast(&caller))
+	if (!file || !caller_find_fast(&caller, current_task_typed()))
 		return 0;
 	if (protection & PROT_EXEC && code_is_refused(&caller, file))
 		return -EACCES;
-	return old_file_is_refused(&caller, file,
-				   flags & MAP_SHARED ? file_rights(file) : OSBPF_RIGHT_READ)
-		       ? -EACCES
-		       : 0;
+	rights = flags & MAP_SHARED ? file_rights(file) : OSBPF_RIGHT_READ;
+	if (rights & OSBPF_RIGHT_WRITE && decide_shared_mapping(&caller, file_path(file)))
+		return -EACCES;
+	return caller_is_attached(&caller) && descriptor_is_refused(&caller, file, rights) ? -EACCES
+											   : 0;
 }
 
 /* Those that change nothing. File systems have too many others to list what each does. */
@@ -168,20 +203,18 @@ HOOK(file_fcntl, osbpf_fcntl)
 	return 0;
 }
 
-/* The loader attaches the rest only while some cgroup is attached. */
+/* The loader attaches the rest only while some cgroup is attached, or a flow rule is loaded. */
 
 HOOK(file_permission, osbpf_use)
 {
 	const int mask = context[1];
 	struct caller caller;
 
-	if (!caller_find_fast(&caller))
+	if (!caller_find_fast(&caller, current_task_typed()))
 		return 0;
-	return old_file_is_refused(&caller, ARGUMENT(context, 0),
-				   (mask & MAY_READ ? OSBPF_RIGHT_READ : 0) |
-					   (mask & MAY_WRITE ? OSBPF_RIGHT_WRITE : 0))
-		       ? -EACCES
-		       : 0;
+	return decide_use(&caller, ARGUMENT(context, 0),
+			  (mask & MAY_READ ? OSBPF_RIGHT_READ : 0) |
+				  (mask & MAY_WRITE ? OSBPF_RIGHT_WRITE : 0));
 }
 
 HOOK(file_mprotect, osbpf_mprotect)
@@ -196,29 +229,28 @@ HOOK(file_mprotect, osbpf_mprotect)
 	file = READ(vm_area_struct___lsm, area, vm_file);
 	if (!file || !(READ(vm_area_struct___lsm, area, vm_flags) & VM_SHARED))
 		return 0;
-	return old_file_is_refused(&caller, file, OSBPF_RIGHT_WRITE) ? -EACCES : 0;
+	return decide_shared_mapping(&caller, file_path(file))
+		       ?: decide_use(&caller, file, OSBPF_RIGHT_WRITE);
 }
 
-static __always_inline int decide_transfer(__u64 *context)
+static __always_inline int decide_transfer(__u64 *context, __u32 rights)
 {
-	address_t socket, file;
 	struct caller caller;
+	address_t file;
 
-	if (!caller_find(&caller) || !caller_is_attached(&caller))
+	if (!caller_find_fast(&caller, current_task_typed()))
 		return 0;
-	socket = ARGUMENT(context, 0);
 	/* A network file system's own socket has no file. */
-	file = READ(socket___lsm, socket, file);
-	return file && !is_spared(&caller, file, 0) && socket_is_refused(&caller, socket) ? -EACCES
-											  : 0;
+	file = READ(socket___lsm, ARGUMENT(context, 0), file);
+	return file ? decide_use(&caller, file, rights) : 0;
 }
 
 HOOK(socket_sendmsg, osbpf_send)
 {
-	return decide_transfer(context);
+	return decide_transfer(context, OSBPF_RIGHT_WRITE);
 }
 
 HOOK(socket_recvmsg, osbpf_recv)
 {
-	return decide_transfer(context);
+	return decide_transfer(context, OSBPF_RIGHT_READ);
 }

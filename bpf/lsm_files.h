@@ -16,13 +16,16 @@ static __always_inline __u32 rights_of_open(__u32 mode)
 }
 
 /* Settles the commonest case, an ordinary file that a rule grants, in few instructions. */
-static __noinline bool open_is_plainly_granted(const struct caller *caller, struct file___lsm *file)
+static __always_inline bool open_is_plainly_granted(const struct caller *caller,
+						    struct task_struct___lsm *current,
+						    struct file___lsm *file)
 {
 #if LSM_DIRECT_READS
-	const finding_t finding = walk_quickly(caller, file->f_path.mnt, file->f_path.dentry);
+	const finding_t finding =
+		walk_quickly(caller, current, file->f_path.mnt, file->f_path.dentry);
 	const __u32 rights = rights_of_open(file->f_mode);
 
-	return (finding & (rights | RIGHTS_CONDITIONAL)) == rights &&
+	return (finding & (rights | RIGHTS_CONDITIONAL | FOUND_TAINT)) == rights &&
 	       !S_ISBLK(file->f_inode->i_mode) &&
 	       !is_kernel_interface(file->f_inode->i_sb->s_magic);
 #else
@@ -35,17 +38,26 @@ VERIFIED_ONCE int open_is_refused(const struct caller *caller, address_t file)
 	const __u32 rights = rights_of_open(READ32(file___lsm, file, f_mode));
 	const bool executes = READ32(file___lsm, file, f_flags) & OPEN_FOR_EXEC;
 	const address_t path = file_path(file);
+	finding_t finding;
 
-	return !caller ||
-	       decide_content(caller, executes ? OP_EXEC : content_operation(rights), path, rights,
-			      judge(caller, path_mount(path), path_dentry(path)));
+	if (!caller)
+		return true;
+	finding = judge(caller, path_mount(path), path_dentry(path));
+	if (decide_content(caller, executes ? OP_EXEC : content_operation(rights), path, rights,
+			   finding))
+		return true;
+	if (rights & OSBPF_RIGHT_READ && finding & FOUND_TAINT)
+		note_reading(caller, path, finding);
+	return false;
 }
 
 HOOK(file_open, osbpf_open)
 {
+	struct task_struct___lsm *current = current_task_typed();
 	struct caller caller;
 
-	if (!caller_find_fast(&caller) || open_is_plainly_granted(&caller, (void *)context[0]))
+	if (!caller_find_fast(&caller, current) ||
+	    open_is_plainly_granted(&caller, current, (void *)context[0]))
 		return 0;
 	return open_is_refused(&caller, ARGUMENT(context, 0)) ? -EACCES : 0;
 }
@@ -120,6 +132,11 @@ HOOK(path_rmdir, osbpf_rmdir)
 	return decide_name(context, OP_DELETE, OSBPF_RIGHT_FIXED);
 }
 
+static __always_inline bool same_taint(struct osbpf_taint a, struct osbpf_taint b)
+{
+	return a.set_by_reading == b.set_by_reading && a.closing_writes == b.closing_writes;
+}
+
 /* A file gets a new name only where it, and all below it, gains and loses nothing. */
 static __always_inline int decide_new_name(const struct caller *caller, enum operation operation,
 					   address_t mount, address_t old, address_t new)
@@ -132,6 +149,8 @@ static __always_inline int decide_new_name(const struct caller *caller, enum ope
 	to = judge(caller, mount, new);
 	if (!name_may_change(to, RIGHTS_OF_ONE_NAME))
 		return refuse(caller, operation, mount, new, to);
+	if (!same_taint(finding_taint(caller, from), finding_taint(caller, to)))
+		return refuse(caller, operation, mount, new, to | FOUND_FORBIDDEN);
 	/* Either may be, or hold, another's socket: a rename can be an exchange. */
 	if ((from ^ to) & OSBPF_RIGHT_CONNECT &&
 	    (!S_ISREG(inode_mode(dentry_inode(old))) ||

@@ -143,6 +143,9 @@ VERIFIED_ONCE finding_t refine(const struct caller *caller, address_t mount, add
 
 	if (!caller)
 		return 0;
+	if (finding & OSBPF_RIGHT_WRITE &&
+	    finding_taint(caller, finding).closing_writes & caller->marks)
+		finding = (finding & ~OSBPF_RIGHT_WRITE) | FOUND_CLOSED;
 	if (magic == MQUEUE_MAGIC && !shares_ipc(caller))
 		return finding;
 	if (magic == MQUEUE_MAGIC || magic == BPF_FS_MAGIC || S_ISBLK(inode_mode(inode)))
@@ -161,6 +164,26 @@ static __always_inline finding_t judge(const struct caller *caller, address_t mo
 				       address_t dentry)
 {
 	return refine(caller, mount, dentry, walk(caller, mount, dentry));
+}
+
+/* Marks the sandbox, if a flow rule guards the file, before any of it can be read. */
+VERIFIED_ONCE int note_reading(const struct caller *caller, address_t path, finding_t finding)
+{
+	struct osbpf_sandbox *sandbox;
+	struct scratch *scratch;
+	__u32 marks, length;
+
+	if (!caller)
+		return 0;
+	marks = finding_taint(caller, finding).set_by_reading;
+	sandbox = marks & ~caller->marks ? sandbox_by_id(caller->sandbox) : NULL;
+	if (!sandbox)
+		return 0;
+	length = PATH_LENGTH(path_spell(path_mount(path), path_dentry(path)));
+	scratch = scratch_get();
+	mark_set(sandbox, marks, scratch ? scratch_text(scratch, length) : NULL, length,
+		 OSBPF_EVENT_TARGET_MAX);
+	return 0;
 }
 
 /* Whether the file was stdio, with these rights, when its process was attached. */

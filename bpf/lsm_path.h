@@ -70,23 +70,28 @@ static __always_inline enum osbpf_reason finding_reason(finding_t finding)
 {
 	if (finding & FOUND_NO_ANSWER)
 		return OSBPF_REASON_LIMIT;
+	if (finding & FOUND_CLOSED)
+		return OSBPF_REASON_MARK;
 	if (finding & (FOUND_FORBIDDEN | FOUND_ELSEWHERE))
 		return OSBPF_REASON_NEVER;
-	return finding >> FINDING_RULE_SHIFT == OSBPF_NO_FILE_RULE ? OSBPF_REASON_NO_RULE
-								   : OSBPF_REASON_RULE;
+	return FINDING_RULE(finding) == OSBPF_NO_FILE_RULE ? OSBPF_REASON_NO_RULE
+							   : OSBPF_REASON_RULE;
 }
 
 /* As refusal_log(), with the file's path and the rule that the walk found. */
 VERIFIED_ONCE int refusal_log_file(const struct caller *caller, enum operation operation,
 				   address_t mount, address_t dentry, finding_t finding)
 {
-	const struct refusal refusal = {
+	struct refusal refusal = {
 		.operation = operation,
 		.reason = finding_reason(finding),
 		.target_length = PATH_LENGTH(path_spell(mount, dentry)),
-		.detail = finding >> FINDING_RULE_SHIFT,
+		.detail = FINDING_RULE(finding),
 	};
 
+	if (caller && finding & FOUND_CLOSED)
+		refusal.marks =
+			caller->marks & (finding_taint(caller, finding).closing_writes ?: ~0U);
 	return refusal_log(caller, &refusal);
 }
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * The walk of bpf/lsm_walk.h in a third of the instructions, for the usual case: a policy of
+ * The walk of bpf/lsm_walk.h in far fewer instructions, for the usual case: a policy of
  * ordinary size, and no rename anywhere on the host meanwhile. NO_ANSWER leaves it to that one.
  */
 #pragma once
@@ -23,96 +23,114 @@ int osbpf_locate(void *context)
 	return 0;
 }
 
-/* The height that the climb reached, or NO_HEIGHT. The trail keeps the last dentries. */
-#define NO_HEIGHT (~0ULL)
+struct quick_walk {
+	/* The last dentries climbed through. Offsets into it count bytes, and wrap. */
+	volatile address_t trail[OSBPF_QUICK_DEPTH_MAX];
+};
 
-static __always_inline __u64 climb_quickly(struct vfsmount___lsm *mount,
-					   struct dentry___lsm *dentry, volatile address_t *trail)
+static __always_inline volatile address_t *quick_trail(struct quick_walk *walk, __u64 offset)
 {
-	struct fs_struct___lsm *view = current_task_typed()->fs;
-	__u64 height = opaque_zero;
+	return (void *)walk->trail + (offset & (sizeof(walk->trail) - sizeof(address_t)));
+}
 
-	do {
-		const bool is_last = mount == view->root.mnt;
-		struct dentry___lsm *top = is_last ? view->root.dentry : mount->mnt_root;
-		struct mount___lsm *whole;
+/* Climbs to `top` on one mount, moving the offset on. */
+static __always_inline bool climb_to(struct dentry___lsm *top, struct dentry___lsm *dentry,
+				     struct quick_walk *walk, __u64 *offset)
+{
+	while (dentry != top) {
+		struct dentry___lsm *child = dentry;
 
-		while (dentry != top) {
-			struct dentry___lsm *child = dentry;
+		*quick_trail(walk, *offset) = (address_t)dentry;
+		*offset += sizeof(address_t);
+		dentry = dentry->d_parent;
+		if (unlikely(dentry == child) || !may_go_on())
+			return false;
+	}
+	return true;
+}
 
-			trail[height++ % OSBPF_QUICK_DEPTH_MAX] = (address_t)dentry;
-			dentry = dentry->d_parent;
-			if (unlikely(dentry == child) || !may_go_on())
-				return NO_HEIGHT;
-		}
-		if (is_last)
-			return height;
+static __always_inline bool climb_quickly(struct fs_struct___lsm *view,
+					  struct vfsmount___lsm *mount, struct dentry___lsm *dentry,
+					  struct quick_walk *walk, __u64 *offset)
+{
+	struct vfsmount___lsm *root = view->root.mnt;
+
+	while (mount != root) {
+		struct mount___lsm *whole, *above;
+
+		if (!climb_to(mount->mnt_root, dentry, walk, offset))
+			return false;
 		whole = AS(mount___lsm, (char *)mount - OFFSET(mount___lsm, mnt));
-		if (unlikely(whole->mnt_parent == whole))
-			break;
+		above = whole->mnt_parent;
+		if (unlikely(above == whole) || !may_go_on())
+			return false;
 		dentry = whole->mnt_mountpoint;
-		mount = &whole->mnt_parent->mnt;
-	} while (may_go_on());
-	return NO_HEIGHT;
+		mount = &above->mnt;
+	}
+	return climb_to(view->root.dentry, dentry, walk, offset);
+}
+
+static __always_inline const struct osbpf_file_edge *quick_edge(const struct osbpf_file_page *page,
+								__u64 node, __u64 piece)
+{
+	const __u64 hash = osbpf_edge_hash(page->header.multiplier, node, piece);
+	const struct osbpf_file_edge *edge = &page->edges[osbpf_edge_slot(hash)];
+
+	if (likely(edge_matches(edge, node, piece)))
+		return edge;
+	edge = &page->edges[osbpf_edge_slot(osbpf_edge_rehash(page->header.multiplier, hash))];
+	return edge_matches(edge, node, piece) ? edge : NULL;
 }
 
 static __always_inline finding_t descend_quickly(const struct caller *caller,
-						 const volatile address_t *trail, __u64 height)
+						 struct quick_walk *walk, __u64 offset)
 {
 	const struct osbpf_file_page *page = file_page(caller->generation, 0);
-	const struct osbpf_rights *rights;
 	__u64 node = opaque_zero + OSBPF_ROOT_NODE;
+	const unsigned char *name;
+	__u32 rights;
 
-	if (unlikely(!page || !page->header.is_quick))
+	if (unlikely(!page || !page->header.is_quick || !offset))
 		return NO_ANSWER;
-	for (rights = &page->header.root; height && node && may_go_on();) {
-		const address_t dentry = trail[--height % OSBPF_QUICK_DEPTH_MAX];
-		const unsigned char *name = AS(dentry___lsm, dentry)->d_name.name;
-		const struct osbpf_file_edge *edge;
+	rights = rights_packed(&page->header.root);
+	offset -= sizeof(address_t);
+	name = AS(dentry___lsm, *quick_trail(walk, offset))->d_name.name;
+	do {
+		const __u64 word = PEEK(__u64, name);
+		const struct osbpf_file_edge *edge = quick_edge(page, node, name_piece(word));
 
-		for (;; name += sizeof(__u64)) {
-			const __u64 word = PEEK(__u64, name), piece = name_piece(word);
-			const __u64 multiplier = page->header.multiplier;
-			const __u64 hash = osbpf_edge_hash(multiplier, node, piece);
-
-			edge = &page->edges[osbpf_edge_slot(hash)];
-			if (unlikely(!edge_matches(edge, node, piece))) {
-				edge = &page->edges[osbpf_edge_slot(
-					osbpf_edge_rehash(multiplier, hash))];
-				if (!edge_matches(edge, node, piece))
-					return finding_below(caller, rights_packed(rights),
-							     trail[height % OSBPF_QUICK_DEPTH_MAX]);
-			}
-			node = edge->to;
-			if (name_end(word))
-				break;
-			if (!may_go_on())
-				return NO_ANSWER;
-		}
-		rights = &edge->rights;
-	}
-	if (!height)
-		return finding_at(caller, rights_packed(rights));
-	return node ? NO_ANSWER : finding_at(caller, rights_packed(rights)) & ~RIGHTS_OF_ONE_NAME;
+		if (!edge)
+			return finding_below(caller, rights, *quick_trail(walk, offset));
+		node = edge->to;
+		name += sizeof(word);
+		if (!name_end(word))
+			continue;
+		rights = rights_packed(&edge->rights);
+		if (unlikely(!offset))
+			return finding_at(caller, rights);
+		if (!node)
+			return finding_at(caller, rights) & ~RIGHTS_OF_ONE_NAME;
+		offset -= sizeof(address_t);
+		name = AS(dentry___lsm, *quick_trail(walk, offset))->d_name.name;
+	} while (may_go_on());
+	return NO_ANSWER;
 }
 
 static __always_inline finding_t walk_quickly(const struct caller *caller,
+					      struct task_struct___lsm *current,
 					      struct vfsmount___lsm *mount,
 					      struct dentry___lsm *dentry)
 {
-	const __u32 renames = PEEK(__u32, rename_lock_address);
-	volatile address_t trail[OSBPF_QUICK_DEPTH_MAX];
+	/* It is odd during a rename. The loader itself renames, so 0 means that it is not known. */
+	const __u32 renames = PEEK(__u32, rename_lock_address) & ~1U;
+	__u64 offset = opaque_zero;
+	struct quick_walk walk;
 	finding_t finding;
-	__u64 height;
 
-	/* The loader itself renames something, so 0 means that the count is not known. */
-	if (unlikely(!renames || renames & 1))
-		return NO_ANSWER;
 	barrier();
-	height = climb_quickly(mount, dentry, trail);
-	if (unlikely(height == NO_HEIGHT))
+	if (unlikely(!renames || !climb_quickly(current->fs, mount, dentry, &walk, &offset)))
 		return NO_ANSWER;
-	finding = descend_quickly(caller, trail, height);
+	finding = descend_quickly(caller, &walk, offset);
 	barrier();
 	return likely(renames == PEEK(__u32, rename_lock_address)) ? finding : NO_ANSWER;
 }
@@ -120,7 +138,8 @@ static __always_inline finding_t walk_quickly(const struct caller *caller,
 VERIFIED_ONCE finding_t walk_quickly_at(const struct caller *caller, address_t mount,
 					address_t dentry)
 {
-	return caller ? walk_quickly(caller, &AS(mount___lsm, mount)->mnt, AS(dentry___lsm, dentry))
+	return caller ? walk_quickly(caller, current_task_typed(), &AS(mount___lsm, mount)->mnt,
+				     AS(dentry___lsm, dentry))
 		      : NO_ANSWER;
 }
 #else

@@ -22,7 +22,10 @@ struct admitted_key {
 	__u64 sandbox;
 };
 
-/* Tells a connection that was judged from one that is older than the confinement. */
+/*
+ * Tells a connection that was judged from one that is older than the confinement. The value says
+ * whether the listener is the sandbox's own.
+ */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__type(key, struct admitted_key);
@@ -87,8 +90,12 @@ VERIFIED_ONCE int abstract_is_refused(const struct caller *caller, address_t add
 	key.generation = caller->generation;
 	bpf_probe_read_kernel(key.name, length, (void *)name);
 	/* A name that ends in a NUL is another name, though its key is the same. */
-	if (PEEK(__u8, name + length - 1) && bpf_map_lookup_elem(&osbpf_abstract, &key))
-		return false;
+	if (PEEK(__u8, name + length - 1) && bpf_map_lookup_elem(&osbpf_abstract, &key)) {
+		if (!caller->marks)
+			return false;
+		refusal.reason = OSBPF_REASON_MARK;
+		refusal.marks = caller->marks;
+	}
 
 	scratch = scratch_get();
 	if (scratch) {
@@ -111,49 +118,55 @@ static __always_inline bool unix_is_refused(const struct caller *caller, address
 		return abstract_is_refused(caller, unix_address(other));
 	search.caller = *caller;
 	alias_search_run(&search, dentry, OSBPF_RIGHT_CONNECT);
-	return !(search.finding & OSBPF_RIGHT_CONNECT) &&
-	       refusal_log_file(caller, OP_UNIX_CONNECT, search.chosen, dentry,
+	if (search.finding & OSBPF_RIGHT_CONNECT && !caller->marks)
+		return false;
+	/* Any mark closes every socket that is not the sandbox's own. */
+	if (search.finding & OSBPF_RIGHT_CONNECT)
+		search.finding |= FOUND_CLOSED;
+	return refusal_log_file(caller, OP_UNIX_CONNECT, search.chosen, dentry,
 				FINDING_WITHOUT_RULE((__u16)search.finding));
 }
 
-static __always_inline bool reach_is_refused(const struct caller *caller, address_t other)
+static __always_inline bool unix_is_own(const struct caller *caller, address_t sock)
 {
-	return !made_inside(caller, other) && !caller_owns_task(caller, socket_peer_task(other)) &&
-	       unix_is_refused(caller, other);
+	return made_inside(caller, sock) || caller_owns_task(caller, socket_peer_task(sock));
 }
 
 HOOK(unix_stream_connect, osbpf_unix)
 {
 	struct admitted_key key;
 	struct caller caller;
-	const __u8 yes = true;
+	address_t listener;
+	__u8 is_own;
 
 	if (!caller_find(&caller))
 		return 0;
-	if (reach_is_refused(&caller, ARGUMENT(context, 1)))
+	listener = ARGUMENT(context, 1);
+	is_own = unix_is_own(&caller, listener);
+	if (!is_own && unix_is_refused(&caller, listener))
 		return -EACCES;
-	key = admitted_key(&caller, ARGUMENT(context, 1));
-	bpf_map_update_elem(&osbpf_admitted, &key, &yes, BPF_ANY);
+	key = admitted_key(&caller, listener);
+	bpf_map_update_elem(&osbpf_admitted, &key, &is_own, BPF_ANY);
 	return 0;
 }
 
 /* For datagrams: on connect(), and on every send. */
 HOOK(unix_may_send, osbpf_unix_send)
 {
+	address_t own, other;
 	struct caller caller;
-	address_t own;
 
 	if (!caller_find(&caller))
 		return 0;
 	own = ARGUMENT(context, 0);
+	other = READ(socket___lsm, ARGUMENT(context, 1), sk);
 	/* A sequenced-packet socket was judged when it connected. */
-	if (READ16(socket___lsm, own, type) != SOCKET_DATAGRAM ||
-	    (is_stdio(&caller, path_dentry(file_path(READ(socket___lsm, own, file))), 0) &&
-	     READ(unix_sock___lsm, READ(socket___lsm, own, sk), peer) ==
-		     READ(socket___lsm, ARGUMENT(context, 1), sk)))
+	if (READ16(socket___lsm, own, type) != SOCKET_DATAGRAM || unix_is_own(&caller, other))
 		return 0;
-	return reach_is_refused(&caller, READ(socket___lsm, ARGUMENT(context, 1), sk)) ? -EACCES
-										       : 0;
+	if (other == READ(unix_sock___lsm, READ(socket___lsm, own, sk), peer) &&
+	    is_stdio(&caller, path_dentry(file_path(READ(socket___lsm, own, file))), 0))
+		return 0;
+	return unix_is_refused(&caller, other) ? -EACCES : 0;
 }
 
 static __always_inline bool unix_link_is_refused(const struct caller *caller, address_t sock)
@@ -161,23 +174,35 @@ static __always_inline bool unix_link_is_refused(const struct caller *caller, ad
 	const address_t other = READ(unix_sock___lsm, sock, peer);
 	const address_t task = socket_peer_task(sock);
 	const struct admitted_key key = admitted_key(caller, other);
+	const __u8 *is_own;
 
 	if (!other || READ16(sock___lsm, sock, sk_type) == SOCKET_DATAGRAM ||
-	    caller_owns_task(caller, task) || bpf_map_lookup_elem(&osbpf_admitted, &key))
+	    caller_owns_task(caller, task))
+		return false;
+	is_own = bpf_map_lookup_elem(&osbpf_admitted, &key);
+	if (is_own && (*is_own || !caller->marks))
 		return false;
 	if (key.address)
 		return unix_is_refused(caller, other);
-	/* Accepted from a listener here, or one of a pair whose maker was inside and has gone. */
-	if (unix_address(sock) || (!task && made_inside(caller, sock)))
+	/* Whoever made the other end was inside, and has gone. */
+	if (!task && made_inside(caller, other))
+		return false;
+	/* An outsider connected to a listener here. */
+	if (unix_address(sock) && !caller->marks)
 		return false;
 	return forbid(caller, OP_FOREIGN_SOCKET, FAMILY_UNIX, task);
+}
+
+static __always_inline int socket_family(address_t socket)
+{
+	return READ16(sock___lsm, READ(socket___lsm, socket, sk), __sk_common.skc_family);
 }
 
 /* For a socket that may be older than the confinement, or was passed in. */
 static __always_inline bool socket_is_refused(const struct caller *caller, address_t socket)
 {
 	const address_t sock = READ(socket___lsm, socket, sk);
-	const int family = READ16(sock___lsm, sock, __sk_common.skc_family);
+	const int family = socket_family(socket);
 
 	if (family == FAMILY_UNIX)
 		return unix_link_is_refused(caller, sock);
@@ -190,12 +215,11 @@ static __always_inline bool socket_is_refused(const struct caller *caller, addre
 /* Not even stdio may be pointed at a new peer. */
 HOOK(socket_connect, osbpf_foreign)
 {
-	const address_t sock = READ(socket___lsm, ARGUMENT(context, 0), sk);
-	const int family = READ16(sock___lsm, sock, __sk_common.skc_family);
+	const int family = socket_family(ARGUMENT(context, 0));
 	struct caller caller;
 
 	if (family == FAMILY_UNIX || family == FAMILY_NETLINK || !caller_find(&caller) ||
-	    made_inside(&caller, sock))
+	    made_inside(&caller, READ(socket___lsm, ARGUMENT(context, 0), sk)))
 		return 0;
 	return forbid(&caller, OP_FOREIGN_SOCKET, family, 0) ? -EACCES : 0;
 }

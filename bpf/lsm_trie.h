@@ -7,9 +7,11 @@
 #include <linux/magic.h>
 
 #define FILE_PAGES_MAX 16384
+#define TAINTS_MAX 16384
 #define EACH_BYTE(byte) (0x0101010101010101ULL * (byte))
 
 PINNED_HASH(osbpf_files, struct osbpf_file_key, struct osbpf_file_page, FILE_PAGES_MAX);
+PINNED_HASH(osbpf_taints, struct osbpf_file_key, struct osbpf_taint, TAINTS_MAX);
 PINNED_MAP(osbpf_hot_files, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, __u32, struct osbpf_file_page,
 	   OSBPF_HOT_PAGES);
 
@@ -23,10 +25,14 @@ enum {
 	FOUND_NO_ANSWER = 1 << 9,
 	/* No policy can grant it. */
 	FOUND_FORBIDDEN = 1 << 10,
+	/* A flow rule has closed it. */
+	FOUND_CLOSED = 1 << 11,
 };
 
 #define FINDING_RULE_SHIFT 16
 #define FINDING_WITHOUT_RULE(flags) ((finding_t)OSBPF_NO_FILE_RULE << FINDING_RULE_SHIFT | (flags))
+#define FINDING_RULE(finding) ((finding) >> FINDING_RULE_SHIFT & ~OSBPF_RULE_HAS_TAINT)
+#define FOUND_TAINT ((finding_t)OSBPF_RULE_HAS_TAINT << FINDING_RULE_SHIFT)
 #define NO_ANSWER FINDING_WITHOUT_RULE(FOUND_NO_ANSWER)
 #define RIGHTS_OF_ONE_NAME (OSBPF_RIGHT_FIXED | OSBPF_RIGHT_MIXED)
 
@@ -40,6 +46,19 @@ static __always_inline const struct osbpf_file_page *file_page(__u32 generation,
 		return page;
 	key = (struct osbpf_file_key){ generation, number };
 	return bpf_map_lookup_elem(&osbpf_files, &key);
+}
+
+/* A row that is missing sets, and is closed by, every mark. */
+static __always_inline struct osbpf_taint finding_taint(const struct caller *caller,
+							finding_t finding)
+{
+	const struct osbpf_file_key key = { caller->generation, FINDING_RULE(finding) };
+	const struct osbpf_taint *taint;
+
+	if (!(finding & FOUND_TAINT))
+		return (struct osbpf_taint){};
+	taint = bpf_map_lookup_elem(&osbpf_taints, &key);
+	return taint ? *taint : (struct osbpf_taint){ ~0U, ~0U };
 }
 
 /* Its lowest bit lies in the word's first NUL; 0 if the name goes on. */

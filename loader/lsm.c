@@ -11,6 +11,7 @@
 
 #include <bpf/bpf.h>
 #include <limits.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
@@ -21,6 +22,7 @@
 
 enum table {
 	TABLE_FILES,
+	TABLE_TAINTS,
 	TABLE_ABSTRACT,
 	TABLE_SPARED,
 	TABLE_PROOF,
@@ -30,7 +32,7 @@ enum table {
 };
 
 static const char *const table_names[TABLE_COUNT] = {
-	"osbpf_files", "osbpf_abstract",  "osbpf_spared",
+	"osbpf_files", "osbpf_taints",	  "osbpf_abstract",  "osbpf_spared",
 	"osbpf_proof", "osbpf_hot_files", "osbpf_shortcuts",
 };
 
@@ -40,6 +42,9 @@ struct lsm {
 	/* Mapped, since a program may read a row while it is written. */
 	struct osbpf_file_page *hot_pages;
 	uint64_t *shortcuts;
+	/* The sweep runs on another thread, and may be what lets the hooks on descriptors go. */
+	pthread_mutex_t watch_lock;
+	bool nothing_attached;
 };
 
 static const char *table_path(char path[PATH_MAX], const struct lsm *lsm, enum table table)
@@ -96,6 +101,7 @@ int lsm_open(const char *pins, struct failure *failure, struct lsm **ret_lsm)
 	if (!lsm)
 		return fail(failure, ENOMEM, "cannot open the LSM programs: %m");
 	memset(lsm->tables, -1, sizeof(lsm->tables));
+	pthread_mutex_init(&lsm->watch_lock, NULL);
 	lsm->pins = strdup(pins);
 	if (!lsm->pins)
 		return fail(failure, ENOMEM, "cannot open the LSM programs: %m");
@@ -151,6 +157,43 @@ static int put_abstract_names(int table, uint32_t generation, const struct image
 	return err;
 }
 
+static int put_taints(int table, uint32_t generation, const struct image *image)
+{
+	int err = 0;
+
+	for (uint32_t i = 0; !err && i < image->file_count; i++) {
+		const struct image_file *rule = &image->files[i];
+		const struct osbpf_taint taint = { rule->marks, rule->write_closed_by };
+
+		if (file_is_tainted(rule))
+			err = bpf_map_update_elem(table, &(struct osbpf_file_key){ generation, i },
+						  &taint, BPF_ANY);
+	}
+	return err;
+}
+
+static int watch_start(struct lsm *lsm, struct failure *failure)
+{
+	int err;
+
+	pthread_mutex_lock(&lsm->watch_lock);
+	err = lsm_programs_watch(lsm->pins, failure);
+	pthread_mutex_unlock(&lsm->watch_lock);
+	return err;
+}
+
+/* Flow rules need the hooks too: a mark closes descriptors that are already open. */
+static void watch_stop_if_idle(struct lsm *lsm)
+{
+	struct osbpf_file_key key;
+
+	pthread_mutex_lock(&lsm->watch_lock);
+	if (__atomic_load_n(&lsm->nothing_attached, __ATOMIC_SEQ_CST) &&
+	    bpf_map_get_next_key(lsm->tables[TABLE_TAINTS], NULL, &key) == -ENOENT)
+		lsm_programs_rest(lsm->pins);
+	pthread_mutex_unlock(&lsm->watch_lock);
+}
+
 /* Only the sweep frees a row, once no program can be reading it. */
 static void put_hot_page(struct lsm *lsm, uint32_t generation, const struct osbpf_file_page *page)
 {
@@ -177,12 +220,13 @@ int lsm_fill(struct lsm *lsm, uint32_t generation, const struct image *image,
 		err = bpf_map_update_elem(lsm->tables[TABLE_FILES], &key, &pages[i], BPF_ANY);
 	}
 	err = err ?: put_abstract_names(lsm->tables[TABLE_ABSTRACT], generation, image);
+	err = err ?: put_taints(lsm->tables[TABLE_TAINTS], generation, image);
 	if (err == -E2BIG)
 		return fail(failure, err, "the kernel's file tables are full; unload a sandbox");
 	if (err)
 		return fail(failure, err, "cannot write the file rules to the kernel: %m");
 	put_hot_page(lsm, generation, pages);
-	return 0;
+	return image->flow_count ? watch_start(lsm, failure) : 0;
 }
 
 struct sweep {
@@ -201,6 +245,7 @@ static bool is_dead(const void *key, void *context)
 int lsm_sweep(struct lsm *lsm, bool (*is_live)(uint32_t generation, void *context), void *context)
 {
 	struct sweep sweep = { is_live, context };
+	int err;
 
 	for (size_t i = 0; i < OSBPF_HOT_PAGES; i++) {
 		uint32_t *holder = &lsm->hot_pages[i].header.generation;
@@ -210,9 +255,11 @@ int lsm_sweep(struct lsm *lsm, bool (*is_live)(uint32_t generation, void *contex
 			__atomic_store_n(holder, 0, __ATOMIC_RELEASE);
 	}
 
-	return rows_visit(lsm->tables[TABLE_FILES], sizeof(struct osbpf_file_key), is_dead, &sweep)
-		       ?: rows_visit(lsm->tables[TABLE_ABSTRACT], sizeof(struct osbpf_abstract_key),
-				     is_dead, &sweep);
+	err = rows_visit(lsm->tables[TABLE_FILES], sizeof(struct osbpf_file_key), is_dead, &sweep) ?:
+	      rows_visit(lsm->tables[TABLE_TAINTS], sizeof(struct osbpf_file_key), is_dead, &sweep) ?:
+	      rows_visit(lsm->tables[TABLE_ABSTRACT], sizeof(struct osbpf_abstract_key), is_dead, &sweep);
+	watch_stop_if_idle(lsm);
+	return err;
 }
 
 static void set_shortcut(struct lsm *lsm, uint64_t cgroup, uint64_t word)
@@ -239,7 +286,11 @@ void lsm_forget_binding(struct lsm *lsm, uint64_t cgroup)
 
 int lsm_watch_descriptors(struct lsm *lsm, bool on, struct failure *failure)
 {
-	return lsm_programs_watch(lsm->pins, on, failure);
+	__atomic_store_n(&lsm->nothing_attached, !on, __ATOMIC_SEQ_CST);
+	if (on)
+		return watch_start(lsm, failure);
+	watch_stop_if_idle(lsm);
+	return 0;
 }
 
 int lsm_spare_descriptor(struct lsm *lsm, uint32_t sandbox, int fd, int flags)

@@ -40,7 +40,7 @@ void lsm_forget_binding(struct lsm *lsm, uint64_t cgroup);
 /*
  * Attaches or detaches the hooks on each read, write and send, which stop descriptors that are
  * older than the confinement. They cost every process on the host, so they are on only while some
- * cgroup is attached. Turn them on before the attach takes effect.
+ * cgroup is attached, or some policy has flow rules. Turn them on before the attach takes effect.
  */
 int lsm_watch_descriptors(struct lsm *lsm, bool on, struct failure *failure);
 

@@ -252,19 +252,24 @@ static int wake(const char *pins, const char *name, const char *link_path)
 	return err;
 }
 
-int lsm_programs_watch(const char *pins, bool on, struct failure *failure)
+int lsm_programs_watch(const char *pins, struct failure *failure)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(dormant); i++) {
 		char link[PATH_MAX];
-		int err = 0;
+		int err;
 
 		pin_path(link, pins, FINAL_DIR, dormant[i], "");
-		if (!on)
-			unlink(link);
-		else if (access(link, F_OK))
-			err = wake(pins, dormant[i], link);
+		err = access(link, F_OK) ? wake(pins, dormant[i], link) : 0;
 		if (err)
 			return fail(failure, err, "cannot attach %s: %m", dormant[i]);
 	}
 	return 0;
+}
+
+void lsm_programs_rest(const char *pins)
+{
+	char link[PATH_MAX];
+
+	for (size_t i = 0; i < ARRAY_SIZE(dormant); i++)
+		unlink(pin_path(link, pins, FINAL_DIR, dormant[i], ""));
 }

@@ -10,5 +10,6 @@ int lsm_programs_ensure(const char *pins, struct failure *failure);
 /* Detaches and unpins them. */
 void lsm_programs_remove(const char *pins);
 
-/* As lsm_watch_descriptors(). */
-int lsm_programs_watch(const char *pins, bool on, struct failure *failure);
+/* Attach and detach the hooks on descriptors: see lsm_watch_descriptors(). */
+int lsm_programs_watch(const char *pins, struct failure *failure);
+void lsm_programs_rest(const char *pins);

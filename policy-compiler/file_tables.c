@@ -83,7 +83,9 @@ static struct osbpf_rights rights_at(const struct image *image, const char *path
 	return (struct osbpf_rights){
 		.run = rights_of_rule(image, rule, path) | connect,
 		.attached = rights_of_rule(image, shared, path) | connect,
-		.rule = rule ? rule - image->files : OSBPF_NO_FILE_RULE,
+		.rule = rule ? (rule - image->files) |
+					(file_is_tainted(rule) ? OSBPF_RULE_HAS_TAINT : 0)
+			     : OSBPF_NO_FILE_RULE,
 	};
 }
 
@@ -133,11 +135,11 @@ static int trie_add(struct trie *trie, const char *path, struct failure *failure
 	return 0;
 }
 
-static void relate_rights(uint8_t *child, uint8_t *parent)
+static void relate_rights(uint8_t *child, uint8_t *parent, bool taints_differ)
 {
 	if (!(*parent & OSBPF_RIGHT_WRITE))
 		*child |= OSBPF_RIGHT_FIXED;
-	if ((*child ^ *parent) & INHERITED_RIGHTS || *child & OSBPF_RIGHT_MIXED)
+	if (taints_differ || (*child ^ *parent) & INHERITED_RIGHTS || *child & OSBPF_RIGHT_MIXED)
 		*parent |= OSBPF_RIGHT_MIXED;
 }
 
@@ -147,11 +149,14 @@ static void trie_relate(struct trie *trie)
 	for (uint32_t i = trie->count - 1; i > OSBPF_ROOT_NODE; i--) {
 		struct node *node = &trie->nodes[i];
 		struct osbpf_rights *parent = &trie->nodes[node->directory].edge.rights;
+		bool taints_differ;
 
 		if (!node->directory)
 			continue;
-		relate_rights(&node->edge.rights.run, &parent->run);
-		relate_rights(&node->edge.rights.attached, &parent->attached);
+		taints_differ = node->edge.rights.rule != parent->rule &&
+				(node->edge.rights.rule | parent->rule) & OSBPF_RULE_HAS_TAINT;
+		relate_rights(&node->edge.rights.run, &parent->run, taints_differ);
+		relate_rights(&node->edge.rights.attached, &parent->attached, taints_differ);
 	}
 }
 

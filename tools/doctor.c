@@ -163,7 +163,7 @@ static json_t *check_controller(json_t *checks)
 		return NULL;
 	}
 	note(checks, "network", HEALTH_OK, "the cgroup programs load");
-	return json_incref(json_object_get(reply.body, "controller"));
+	return json_incref(json_object_get(json_object_get(reply.body, "status"), "controller"));
 }
 
 /* Returns whether it is proved to work. */

@@ -71,9 +71,17 @@ def state(tree):
 
 
 @ways()
-@pytest.mark.parametrize("filesystem", ["tmpfs", "ext4", "overlayfs", "btrfs", "9p"])
-def test_only_a_writable_tree_can_be_changed(confine, backend, scratch, filesystem):
-    base = scratch(filesystem)
+def test_only_a_writable_tree_can_be_changed(confine, backend, workdir):
+    try_every_change(confine, backend, workdir)
+
+
+@ways("attached-root", LANDLOCK)
+@pytest.mark.parametrize("filesystem", ["ext4", "overlayfs", "btrfs", "9p"])
+def test_the_verdicts_are_the_same_on_every_file_system(confine, backend, scratch, filesystem):
+    try_every_change(confine, backend, scratch(filesystem))
+
+
+def try_every_change(confine, backend, base):
     work = directory(base / "work")
     spare, control, writable = (populate(work / name) for name in ("spare", "control", "writable"))
     read_only, unlisted = populate(base / "read-only"), populate(base / "unlisted")
@@ -171,6 +179,20 @@ def test_paths_far_deeper_than_path_max(confine, backend, workdir):
     assert prober("descend", read_only, DEEP_NAME, DEEP_LEVELS).errno == 0
     assert prober("read", "file").errno == 0
     assert_refused({"write": prober("write", "file").errno}, backend)
+
+
+@pytest.mark.backend()
+@pytest.mark.parametrize("levels", [11, 26])
+def test_deep_rules(sandbox, backend, workdir, levels):
+    """One is within the quick walk's reach and one is not; both take several careful climbs."""
+    writable = workdir
+    for _ in range(levels):
+        writable = directory(writable / "level")
+    beside, nested = file(writable.parent / "file"), file(directory(writable / "kept") / "file")
+
+    check(sandbox(read_write=[writable], read_only=[nested.parent]), backend,
+          allowed=[("create", writable / "new"), ("read", nested)],
+          refused=[("read", beside), ("write", nested)])
 
 
 @ways()

@@ -35,11 +35,10 @@ PROBE(fallocate, 1)
 	return fd < 0 ? -1 : fallocate(fd, 0, 0, BUFSIZ);
 }
 
-/* Maps for reading, and only then asks to write. */
-static long write_through_mapping(int fd)
+static long write_through_mapping(int fd, int first_protection)
 {
 	char *mapping =
-		fd < 0 ? MAP_FAILED : mmap(NULL, MAPPING_SIZE, PROT_READ, MAP_SHARED, fd, 0);
+		fd < 0 ? MAP_FAILED : mmap(NULL, MAPPING_SIZE, first_protection, MAP_SHARED, fd, 0);
 
 	if (mapping == MAP_FAILED || mprotect(mapping, MAPPING_SIZE, PROT_WRITE))
 		return -1;
@@ -51,12 +50,13 @@ PROBE(map_write, 1)
 {
 	AUTO(close) int fd = open_file(args[0], O_RDWR);
 
-	return write_through_mapping(fd);
+	return write_through_mapping(fd, PROT_WRITE);
 }
 
+/* Maps for reading, and only then asks to write. */
 PROBE(fd_map_write, 1)
 {
-	return write_through_mapping(probe_number(args[0]));
+	return write_through_mapping(probe_number(args[0]), PROT_READ);
 }
 
 PROBE(fd_truncate, 1)
