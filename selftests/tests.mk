@@ -94,4 +94,10 @@ bench:
 	@$(MAKE) -s e2e-programs $(BUILD)/selftests/bin/decide
 	@selftests/as-root env PYTHONPATH=selftests /usr/bin/python3 -m bench $(PARTS)
 
+SECONDS := 600
+
+.PHONY: soak
+soak: e2e-programs
+	selftests/as-root env PYTHONPATH=selftests /usr/bin/python3 -m bench.soak $(SECONDS)
+
 -include $(BUILD)/selftests/bench/decide.d

@@ -13,7 +13,6 @@ from .rows import Row, in_turn
 
 BWRAP = ["/usr/bin/bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc",
          "--dev", "/dev", "true"]
-DECISION_CASES = 1000
 
 
 def get(path):
@@ -31,9 +30,9 @@ def many_paths(count):
     return policy_file(policy(endpoints=[endpoint("api.example", rules=rules)]))
 
 
-def decision_timer(make_policy, host, count):
-    """The cases are spread over all the rules, so that a large policy misses the CPU's caches."""
-    numbers = [f"{case * count // DECISION_CASES:05}" for case in range(DECISION_CASES)]
+def decision_timer(make_policy, host, count, used):
+    """Cycles through requests for `used` of the `count` rules, evenly spread."""
+    numbers = [f"{case * count // used:05}" for case in range(used)]
     cases = "".join(f"{host.format(number)} /v{number}/items/7\n"
                     for number in sorted(numbers, key=lambda number: number[::-1]))
     file = make_policy(count)
@@ -57,5 +56,8 @@ def measure(lab):
 
     for shape, make_policy, host in (("endpoints", many_endpoints, "api{}.example"),
                                      ("paths on one host", many_paths, "api.example")):
-        large, few = in_turn(5, *(decision_timer(make_policy, host, n) for n in (10_000, 10)))
-        yield Row(f"One decision, 10,000 {shape}", "ns", large, "10 rules", few, at_most=1.2)
+        few, *large = in_turn(5, *(decision_timer(make_policy, host, *sizes)
+                                   for sizes in ((10, 10), (10_000, 10), (10_000, 1000))))
+        for used, samples in zip((10, 1000), large):
+            yield Row(f"One decision, 10,000 {shape}, {used:,} in use", "ns", samples, "10 rules",
+                      few, at_most=1.2)

@@ -3,6 +3,7 @@
 
 import functools
 import os
+import re
 import shutil
 import statistics
 import time
@@ -46,9 +47,17 @@ def lay_out_workloads(place):
                "git -c user.name=A -c user.email=a@example.com commit -qm first").check()
 
 
-def run_workload(probe, command):
+def run_workload(probe, command, clock="time"):
     shutil.rmtree("unpacked/src", ignore_errors=True)
-    return milliseconds(probe, "succeed", *command)
+    return milliseconds(probe, "succeed", *command, clock=clock)
+
+
+def copy_into_memory(command):
+    """Every open of a host file is a costly 9p call, which would dilute the overhead measured."""
+    trace = outside.run("strace", "-fqz", "-e", "trace=openat,execve", *command).stderr
+    for path in map(Path, set(re.findall(r'"(/(?:usr|etc|lib|bin)[^"]*)"', trace))):
+        if path.is_file():
+            path.chmod(path.stat().st_mode)  # Makes the overlay copy it up.
 
 
 def measure_landlock(lab):
@@ -65,7 +74,8 @@ def count_calls(probe, *operation):
 
 
 def count_workloads(probe):
-    return [in_turn(2, functools.partial(run_workload, probe, command))[0]
+    """By CPU time, because the guest's clock leaps ahead whenever it waits for the host."""
+    return [in_turn(3, functools.partial(run_workload, probe, command, "children_time"))[0]
             for command in WORKLOADS.values()]
 
 
@@ -77,6 +87,8 @@ def measure_bpf_lsm(lab):
     """Bare and peer come first here: osbpf's hooks see every process once it has started."""
     files = {depth: lab.place(Path(*"abcdefgh"[:depth - 1], "file"), "x") for depth in (1, 9)}
     lay_out_workloads(lab.place)
+    for command in WORKLOADS.values():
+        copy_into_memory(command)
     time.sleep(BOOT_SETTLE_SECONDS)
 
     def count_opens(probe):

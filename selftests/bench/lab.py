@@ -46,14 +46,14 @@ class Lab(contextlib.ExitStack):
         return lambda *arguments: milliseconds(probe, "succeed", OSBPF, *arguments)
 
 
-def nanoseconds(probe, *operation, repeats=1):
-    outcome = probe("time", repeats, *operation)
+def nanoseconds(probe, *operation, repeats=1, clock="time"):
+    outcome = probe(clock, repeats, *operation)
     assert outcome.errno == 0, (operation, outcome)
     return outcome.value
 
 
-def milliseconds(probe, *operation, repeats=1):
-    return nanoseconds(probe, *operation, repeats=repeats) / 1e6
+def milliseconds(probe, *operation, **options):
+    return nanoseconds(probe, *operation, **options) / 1e6
 
 
 def cpu_seconds(cgroup, action):

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Memory at rest, for each live sandbox and for each idle connection."""
 
+import collections
 import os
 import re
 import resource
@@ -35,17 +36,21 @@ def numbers_after(label, text):
     return sum(map(int, re.findall(rf"^{label}:\s+(\d+)", text, re.M)))
 
 
-def kilobytes(lab, *cgroups):
-    """Of osbpf's own processes in the cgroups (proportional set size), and of its kernel maps."""
+def kilobytes_by_holder(lab, *cgroups):
+    """Of each osbpf program in the cgroups (proportional set size), and of the kernel's maps."""
     time.sleep(SETTLE_SECONDS)
-    processes = [Path(f"/proc/{pid}") for each in (lab.osbpf.cgroup, *cgroups)
-                 for pid in each.pids()]
-    resident = sum(numbers_after("Pss", (path / "smaps_rollup").read_text()) for path in processes
-                   if (path / "exe").readlink().name.startswith("osbpf"))
     descriptors = map(Path.read_text, Path(f"/proc/{lab.osbpf.pid('controller')}/fdinfo").iterdir())
     maps = {numbers_after("map_id", text): numbers_after("memlock", text)
             for text in descriptors if "map_type" in text}
-    return resident + sum(maps.values()) / 1024
+    held = collections.Counter(maps=sum(maps.values()) // 1024)
+    for pid in (pid for each in (lab.osbpf.cgroup, *cgroups) for pid in each.pids()):
+        if (program := Path(f"/proc/{pid}/exe").readlink().name).startswith("osbpf"):
+            held[program] += numbers_after("Pss", Path(f"/proc/{pid}/smaps_rollup").read_text())
+    return held
+
+
+def kilobytes(lab, *cgroups):
+    return kilobytes_by_holder(lab, *cgroups).total()
 
 
 def measure(lab):

@@ -24,16 +24,6 @@ FILLER_ENDPOINTS = 2000
 GIVE_UP = ("--max-time", "1")
 
 
-def crash(osbpf, *programs):
-    """Kills the programs as one, so that none reacts to another's end."""
-    pids = [pid for program in programs for pid in osbpf.pids(program)]
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in pids:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, number)
-    wait_until(lambda: not set(pids) & set(osbpf.cgroup.pids()), f"{programs} to die")
-
-
 @pytest.fixture
 def doomed(new_osbpf):
     return new_osbpf().start()
@@ -55,7 +45,7 @@ def test_a_killed_proxy_is_replaced_each_time(doomed, api):
     controller = doomed.pid("controller")
 
     for _ in range(3):
-        crash(doomed, "proxy")
+        doomed.crash("proxy")
         doomed.pid("proxy")
         assert_read_only(box, api)
     assert doomed.pids("controller") == [controller]
@@ -73,7 +63,7 @@ def test_nothing_passes_while_the_proxy_is_dead(doomed, api):
     controller = doomed.pid("controller")
     os.kill(controller, signal.SIGSTOP)
     try:
-        crash(doomed, "proxy")
+        doomed.crash("proxy")
         api.requests.clear()
         assert curl(*GIVE_UP) != 0 and curl(*GIVE_UP, *dial_by_address) != 0
         assert api.seen == []
@@ -90,7 +80,7 @@ def test_rules_outlive_the_controller_and_are_adopted(doomed, backend, api, inte
     probe = box.prober()
     assert outside.probe("connect", other.address, 443).errno == 0
 
-    crash(doomed, "controller", "proxy")
+    doomed.crash("controller", "proxy")
     assert probe("read", public).errno == 0
     assert probe("read", secret).errno == errno.EACCES
     assert probe("connect", other.address, 444).errno == errno.EACCES
@@ -113,7 +103,7 @@ def test_a_run_ends_properly_after_the_controller_has_died(doomed):
     shell = doomed.sandbox().popen("sh", "-c", "echo started; read line; echo $line; exit 7")
     assert shell.stdout.readline() == "started\n"
 
-    crash(doomed, "controller")
+    doomed.crash("controller")
     assert shell.communicate("still here\n")[0] == "still here\n"
     assert shell.returncode == 7
 
@@ -122,7 +112,7 @@ def test_a_new_controller_leaves_one_proxy(doomed, api):
     box = doomed.sandbox(endpoints=[endpoint(api, access="read-only")])
     orphan = doomed.pid("proxy")
 
-    crash(doomed, "controller")
+    doomed.crash("controller")
     doomed.start()
     wait_until(lambda: orphan not in doomed.pids("proxy"), "the old proxy to end")
     assert_read_only(box, api)
@@ -153,7 +143,7 @@ def test_no_other_process_can_take_the_place_of_the_proxy(doomed, api):
     synthetic = box.run("getent", "ahostsv4", api.name).check().split()[0]
     listeners = listeners_of(doomed.pid("controller"))
 
-    crash(doomed, "controller", "proxy")
+    doomed.crash("controller", "proxy")
     with contextlib.ExitStack() as stack:
         impostors = [stack.enter_context(sock) for sock in map(take_over, listeners)]
         assert {sock.type for sock in impostors} == {socket.SOCK_STREAM, socket.SOCK_DGRAM}
@@ -195,7 +185,7 @@ def test_a_crash_during_a_reload_leaves_one_whole_policy(doomed, internet, victi
         doomed.pid(victim)
         load = doomed.popen("load", policies[wanted], "--name", box.name)
         time.sleep(duration * step / (KILLS_DURING_RELOAD - 2))
-        crash(doomed, victim)
+        doomed.crash(victim)
         acknowledged = load.wait() == 0
         assert probe("connect", neither.address, 80).errno == errno.EACCES
 
@@ -228,7 +218,7 @@ def test_shutdown_leaves_nothing(new_osbpf, cgroup, machine, api, crashed):
     objects = kernel_objects(osbpf.pid("controller"))
     assert {kind for kind, _ in objects} == {"prog", "map"} and objects <= loaded_objects()
     if crashed:
-        crash(osbpf, "controller", "proxy")
+        osbpf.crash("controller", "proxy")
 
     assert osbpf("shutdown", user=ROOT).returncode == 1
     assert probe("getpid").errno == 0

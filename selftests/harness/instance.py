@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 """An osbpf instance of the test run's own, and its sandboxes."""
 
+import contextlib
 import itertools
 import json
 import os
+import signal
 from pathlib import Path
 
 from . import BUILD, process, wait_until
@@ -102,6 +104,15 @@ class Instance:
 
     def pid(self, program):
         return wait_until(lambda: self.pids(program), f"the {program}")[0]
+
+    def crash(self, *programs):
+        """Kills the programs as one, so that none reacts to another's end."""
+        pids = [pid for program in programs for pid in self.pids(program)]
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
+        wait_until(lambda: not set(pids) & set(self.cgroup.pids()), f"{programs} to die")
 
     def log(self):
         """The standard error of the controller and the proxy."""

@@ -7,10 +7,12 @@
 #include <linux/landlock.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
 
 #define NANOSECONDS_PER_SECOND 1000000000L
+#define NANOSECONDS_PER_MICROSECOND 1000L
 #define LANDLOCK_ACCESS_FS_FIRST_ABI ((LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1)
 
 static long now(void)
@@ -21,17 +23,36 @@ static long now(void)
 	return time.tv_sec * NANOSECONDS_PER_SECOND + time.tv_nsec;
 }
 
-/* time COUNT OPERATION ARGUMENT...: the mean. */
-PROBE(time, 2)
+static long children_cpu_time(void)
+{
+	struct rusage usage;
+
+	getrusage(RUSAGE_CHILDREN, &usage);
+	return (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * NANOSECONDS_PER_SECOND +
+	       (usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) * NANOSECONDS_PER_MICROSECOND;
+}
+
+/* The arguments are COUNT OPERATION ARGUMENT... */
+static long mean_time(long (*read_clock)(void), char **args)
 {
 	const struct probe_operation *operation = probe_find(args + 1);
 	int count = probe_number(args[0]);
-	long start = now();
+	long start = read_clock();
 
 	for (int i = 0; i < count; i++)
 		if (operation->perform(args + 2) < 0)
 			return -1;
-	return (now() - start) / MAX(count, 1);
+	return (read_clock() - start) / MAX(count, 1);
+}
+
+PROBE(time, 2)
+{
+	return mean_time(now, args);
+}
+
+PROBE(children_time, 2)
+{
+	return mean_time(children_cpu_time, args);
 }
 
 /* succeed PATH ARGUMENT...: as exec, but a failure of the program is ECANCELED. */
