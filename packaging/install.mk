@@ -17,7 +17,7 @@ $(MAN_PAGES):
 		-M section=$(subst .,,$(suffix $@)) -M source="osbpf $(VERSION)" -M date=- -o $@
 
 .PHONY: install
-all: $(filter-out %policy.5,$(MAN_PAGES))
+all: $(MAN_PAGES)
 
 install: all
 	install -D -t $(ROOT)/bin $(BUILD)/bin/osbpf
