@@ -4,5 +4,4 @@
 
 #define ADVISOR_HOST "policy.local"
 #define ADVISOR_PORT 80
-#define ADVISOR_RULE "_advisor"
 #define ADVISOR_PROPOSALS_PATH "/v1/proposals"

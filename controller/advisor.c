@@ -24,7 +24,7 @@ enum status {
 
 json_t *advisor_rule(void)
 {
-	return json_pack("{s:s, s:s, s:o}", "key", ADVISOR_RULE, "file", "advisor", "text",
+	return json_pack("{s:s, s:s, s:o}", "key", ADVISOR_RULE_KEY, "file", "advisor", "text",
 			 json_sprintf("{binaries: ['/**'], endpoints: [{host: " ADVISOR_HOST
 				      ", port: %d, protocol: rest, access: full}]}",
 				      ADVISOR_PORT));

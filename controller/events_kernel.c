@@ -299,6 +299,7 @@ void kernel_events_report_losses(struct source *source)
 	const volatile struct osbpf_sandbox *row =
 		id ? kernel_sandbox_row(controller.kernel, id) : NULL;
 	uint64_t lost = row ? row->counters.events_lost : 0;
+	struct sandbox *sandbox;
 	struct audit_event event;
 	char text[NUMBER_SIZE];
 
@@ -306,6 +307,11 @@ void kernel_events_report_losses(struct source *source)
 		source->kernel_lost = reported_earlier(source, lost);
 	if (lost <= source->kernel_lost)
 		return;
+
+	/* The news of a mark may be among them. */
+	sandbox = sandbox_by_id(id);
+	if (sandbox && marks_of(sandbox))
+		marks_changed(sandbox);
 
 	event = audit_lost_event(id, lost - source->kernel_lost, "the kernel's ring was full");
 	event.origin = AUDIT_ORIGIN_KERNEL;

@@ -122,8 +122,8 @@ static inline const char *builder_string(const struct builder *builder, text_ref
 /* As SPAN_SINCE() on the words, which it first sorts and rids of repeats. */
 struct span builder_sorted_words(struct builder *builder, uint32_t first);
 
-/* The index in `sets` of these ascending ids; 0 for none. Fits struct glob_acceptor. */
-uint32_t builder_set(void *builder, const uint32_t *ids, uint32_t count);
+/* The index in `sets` of these ascending ids; 0 for none. `context` is the builder. */
+uint32_t builder_set(void *context, const uint32_t *ids, uint32_t count);
 
 /* Notes a setting for image_diff_fixed(). */
 void builder_fix(struct builder *builder, const char *setting, const char *value);
@@ -184,7 +184,7 @@ struct rule_source {
 void compile_files(struct builder *builder);
 void compile_process(struct builder *builder);
 void compile_middlewares(struct builder *builder);
-void compile_rule(struct builder *builder, const struct rule_source *rule);
+void compile_rule(struct builder *builder, const struct rule_source *source);
 void compile_endpoint(struct builder *builder, const struct rule_source *rule,
 		      const struct node *node);
 /* Reads `host`, the ports and `allowed_ips`. */

@@ -14,8 +14,7 @@ typedef VECTOR(const struct value_set *) set_vector;
 void prover_collect_conditions(const struct prover *prover, enum index_key key, const char *text,
 			       test_vector *tests)
 {
-	SIDE_FOREACH(side)
-	{
+	SIDE_FOREACH(side) {
 		const struct image *image = prover->images[side];
 		struct index_search search = { .connection = &prover->connections[side],
 					       .key = key,

@@ -160,6 +160,7 @@ static void group_sites(struct checker *checker)
 	const struct builder *builder = checker->builder;
 	const struct site *sites = builder->sites.items;
 
+	vector_reserve(&checker->groups_of_host, builder->hosts.count);
 	while (checker->groups_of_host.count < builder->hosts.count)
 		vector_push(&checker->groups_of_host, (struct span){ 0 });
 	for (uint32_t i = 0; i < builder->sites.count;) {
@@ -175,9 +176,9 @@ static void group_sites(struct checker *checker)
 		       sites[i].port == group.port;
 		     i++)
 			add_to_group(checker, &group, sites[i].endpoint);
-		while (++first < i &&
-		       !check_connection(checker, &group, &group, sites[first].endpoint))
-			;
+		for (uint32_t j = first + 1; j < i; j++)
+			if (check_connection(checker, &group, &group, sites[j].endpoint))
+				break;
 		check_requests(checker, &group, &group);
 		if (!of_host->count++)
 			of_host->first = checker->groups.count;

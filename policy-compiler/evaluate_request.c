@@ -106,12 +106,12 @@ static bool meets(const struct pool *pool, const struct image_matcher *matcher)
 		return false;
 	switch (matcher->kind) {
 	case MATCHER_HTTP:
-		return has_method(image, matcher, pool->method) &&
+		return pool->method && has_method(image, matcher, pool->method) &&
 		       query_meets(image, matcher, target);
 	case MATCHER_GRAPHQL:
-		return graphql_meets(image, matcher, &pool->operation->graphql);
+		return pool->operation && graphql_meets(image, matcher, &pool->operation->graphql);
 	case MATCHER_RPC:
-		return rpc_meets(image, matcher, &pool->operation->rpc);
+		return pool->operation && rpc_meets(image, matcher, &pool->operation->rpc);
 	}
 	return false;
 }

@@ -66,7 +66,7 @@ static struct use add_name(struct use use, const struct image *image, const char
 	if (!rule || rule->flags & FILE_PRIVATE || rule->access == FILE_DENY)
 		return use;
 	return (struct use){
-		MAX(use.access, rule->access),
+		use.access == FILE_WRITE ? use.access : rule->access,
 		use.marks & rule->marks,
 		use.write_closed_by &
 			(rule->access == FILE_WRITE ? rule->write_closed_by : UINT32_MAX),
@@ -283,6 +283,8 @@ static void collect_ports(struct group *group, const char *host)
 	/* Each is a port times FLEET_GROUP_MAX, plus a member that has it. */
 	AUTO(free) word_vector uses = { 0 };
 	uint64_t senders = 0;
+
+	vector_reserve(&uses, 1);
 
 	for (uint32_t i = 0; i < group->count; i++) {
 		const struct image *image = image_of(group, i);

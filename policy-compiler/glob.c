@@ -207,7 +207,7 @@ static int place_all(struct glob_compiler *compiler, struct cell_table *table)
 	word_vector *pending = &compiler->ids;
 
 	if (!table->cells.count)
-		place(table, &compiler->states.items[DEAD_ID], NULL);
+		place(table, &(struct state){ 0 }, compiler->transitions.items);
 	pending->count = 0;
 	vector_push(pending, START_ID);
 	while (pending->count) {

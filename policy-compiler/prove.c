@@ -40,9 +40,9 @@ bool prover_confirm(struct prover *prover, const struct question *access)
 	question.read_count = prover->history.read_count;
 	prover_spend(prover, CONFIRMATION_COST);
 	SIDE_FOREACH(side)
-	if (question_ask(&question, prover->images[side], &view, &answers[side]) ||
-	    (answers[side].decision.verdict == POLICY_DENY) != (side == BOUNDARY))
-		return false;
+		if (question_ask(&question, prover->images[side], &view, &answers[side]) ||
+		    (answers[side].decision.verdict == POLICY_DENY) != (side == BOUNDARY))
+			return false;
 	proof->result = PROOF_EXCEEDS;
 	proof->counterexample = question;
 	proof->counterexample.subject = keep(prover, question.subject);
@@ -132,8 +132,7 @@ static bool find_witness_in(struct prover *prover, const char *directory)
 /* Verdicts change only where a rule of either image begins. */
 static bool prove_files(struct prover *prover)
 {
-	SIDE_FOREACH(side)
-	{
+	SIDE_FOREACH(side) {
 		for (uint32_t i = 0; i < prover->images[side]->file_count; i++) {
 			const char *path = image_text(prover->images[side],
 						      prover->images[side]->files[i].path);
@@ -189,10 +188,10 @@ static bool prove_exec(struct prover *prover)
 	if (!boundary->exec_count && !boundary->settings->exec_allowlist)
 		return false;
 	SIDE_FOREACH(side)
-	if (compile_regions(prover->images[side], &regions, &starts[side]))
-		return prover_doubt(prover, "there are too many file rules to compare programs");
-	SIDE_FOREACH(side)
-	{
+		if (compile_regions(prover->images[side], &regions, &starts[side]))
+			return prover_doubt(prover,
+					    "there are too many file rules to compare programs");
+	SIDE_FOREACH(side) {
 		vector_push(&tracks, (struct track){ regions.cells.items, starts[side] });
 		vector_push(&tracks,
 			    (struct track){ prover->images[side]->exec_cells, AUTOMATON_START });
@@ -234,8 +233,7 @@ static bool prove_sockets(struct prover *prover)
 	if (prover->history.marks[CANDIDATE])
 		return false;
 
-	SIDE_FOREACH(side)
-	{
+	SIDE_FOREACH(side) {
 		const struct image *image = prover->images[side];
 
 		for (uint32_t i = 0; i < image->socket_count; i++)
@@ -291,8 +289,7 @@ static void extend_history(struct prover *prover, struct interner *seen, history
 {
 	uint32_t id;
 
-	SIDE_FOREACH(side)
-	{
+	SIDE_FOREACH(side) {
 		for (uint32_t i = 0; i < prover->images[side]->file_count; i++) {
 			const char *path = image_text(prover->images[side],
 						      prover->images[side]->files[i].path);
@@ -355,7 +352,7 @@ enum proof_result policy_prove(const struct image *candidate, const struct image
 
 	view_close(&prover.view);
 	SIDE_FOREACH(side)
-	free(prover.endpoints[side].items);
+		free(prover.endpoints[side].items);
 	free(prover.paths.items);
 	free(prover.methods.items);
 	return proof->result;

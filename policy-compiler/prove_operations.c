@@ -99,8 +99,7 @@ static bool prove_persisted(struct exchange *exchange)
 {
 	const char *unregistered = "0";
 
-	SIDE_FOREACH(side)
-	{
+	SIDE_FOREACH(side) {
 		const struct image *image = exchange->prover->images[side];
 
 		SPAN_FOREACH(entry, image->persisted,
@@ -117,8 +116,7 @@ static bool prove_persisted(struct exchange *exchange)
 
 static void collect_graphql(const struct prover *prover, track_vector *names, test_vector *fields)
 {
-	SIDE_FOREACH(side)
-	{
+	SIDE_FOREACH(side) {
 		const struct image *image = prover->images[side];
 
 		VECTOR_FOREACH(id, &prover->endpoints[side]) {

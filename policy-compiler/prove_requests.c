@@ -12,8 +12,7 @@ typedef VECTOR(char) char_vector;
 
 void prover_track_indexes(const struct prover *prover, enum index_key key, track_vector *tracks)
 {
-	SIDE_FOREACH(side)
-	{
+	SIDE_FOREACH(side) {
 		const struct image *image = prover->images[side];
 
 		SPAN_FOREACH(host, image->words, prover->connections[side].hosts)
@@ -42,8 +41,7 @@ static void list_methods(struct prover *prover)
 
 	for (size_t i = 0; i < ARRAY_SIZE(usual); i++)
 		add_method(prover, usual[i]);
-	SIDE_FOREACH(side)
-	{
+	SIDE_FOREACH(side) {
 		const struct image *image = prover->images[side];
 
 		VECTOR_FOREACH(id, &prover->endpoints[side])
@@ -62,8 +60,7 @@ static bool list_paths(struct prover *prover)
 
 	prover_track_indexes(prover, INDEX_SELECTOR, &tracks);
 	prover_track_indexes(prover, INDEX_PATH, &tracks);
-	SIDE_FOREACH(side)
-	{
+	SIDE_FOREACH(side) {
 		const struct image *image = prover->images[side];
 
 		VECTOR_FOREACH(id, &prover->endpoints[side]) {

@@ -113,7 +113,8 @@ static int attach(struct study *study)
 
 	if (status)
 		return status;
-	study->lesson.saw_files = streq(json_get_string(reply.body, "backend") ?: "", "bpf-lsm");
+	study->lesson.saw_files = streq(
+		json_get_string(json_object_get(reply.body, "status"), "backend") ?: "", "bpf-lsm");
 	json_object_set_new(request.body, "network_only", json_boolean(!study->lesson.saw_files));
 	json_object_set_new(request.body, "pid",
 			    client_add_fd(&request, pidfd_open(study->child, 0)));

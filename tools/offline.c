@@ -20,7 +20,7 @@ static const struct argp_option options[] = {
 
 const char *offline_absolute(struct offline *offline, const char *path)
 {
-	AUTO(free) char *directory = *path == '/' ? NULL : getcwd(NULL, 0);
+	AUTO(free) char *directory = *path == '/' ? NULL : realpath(".", NULL);
 
 	return directory ? arena_format(&offline->arena, "%s/%s", directory, path) : path;
 }

@@ -5,6 +5,7 @@
 
 #include <openssl/evp.h>
 
+#define LOGIN_LENGTH_MAX 8192
 #define BASE64_SIZE(length) (((length) + 2) / 3 * 4 + 1)
 
 struct bypass {
@@ -27,8 +28,7 @@ static const char *variable(const char *lower, const char *upper)
 
 static char *login_fields(const char *login, size_t length)
 {
-	AUTO(free) unsigned char *decoded = must(malloc(length + 1));
-	AUTO(free) unsigned char *encoded = must(malloc(BASE64_SIZE(length + 1)));
+	unsigned char decoded[LOGIN_LENGTH_MAX + 1], encoded[BASE64_SIZE(sizeof(decoded))];
 	char *fields = NULL;
 	size_t size = 0;
 
@@ -64,7 +64,8 @@ static int parse_proxy(const char *lower, const char *upper, struct failure *fai
 	start = after_prefix(url, proxy->tls ? "https://" : "http://") ?: url;
 	login_end = strrchr(start, '@');
 	host = login_end ? login_end + 1 : start;
-	if (strstr(start, "://") || authority_parse(host, strcspn(host, "/"), &proxy->authority))
+	if (strstr(start, "://") || host - start > LOGIN_LENGTH_MAX ||
+	    authority_parse(host, strcspn(host, "/"), &proxy->authority))
 		return fail(
 			failure, EINVAL,
 			"$%s or $ALL_PROXY is not of the form http[s]://[USER:PASSWORD@]HOST[:PORT]",

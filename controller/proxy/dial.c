@@ -34,7 +34,7 @@ struct dial {
 	struct wire *wire;
 
 	const struct company_proxy *proxy;
-	bool forwards;
+	const char *forward_fields; /* Set if it takes whole URLs, and no tunnel is needed. */
 	llhttp_t tunnel_reply;
 	size_t tunnel_reply_size;
 };
@@ -105,11 +105,9 @@ static void succeed(struct dial *dial)
 {
 	/* The policy may have changed on the way. */
 	if (is_permitted(dial, &dial->peer))
-		conclude(dial,
-			 &(struct dial_result){
-				 .wire = MOVE(dial->wire),
-				 .peer = dial->peer,
-				 .forward_fields = dial->forwards ? dial->proxy->fields : NULL });
+		conclude(dial, &(struct dial_result){ .wire = MOVE(dial->wire),
+						      .peer = dial->peer,
+						      .forward_fields = dial->forward_fields });
 }
 
 /* The wire now leads to the upstream, which may have spoken already. */
@@ -201,7 +199,7 @@ static void on_ready(struct wire *wire)
 	} else if (dial->step == STEP_CONNECTING && dial->proxy && dial->proxy->tls) {
 		dial->step = STEP_SECURING_PROXY;
 		wire_start_tls(wire, tls_connect(dial->proxy->authority.host, 0, NULL), NULL, 0);
-	} else if (dial->proxy && !dial->forwards) {
+	} else if (dial->proxy && !dial->forward_fields) {
 		ask_for_tunnel(dial);
 	} else {
 		reach_upstream(dial, NULL, 0);
@@ -300,7 +298,8 @@ static void on_resolved(struct lookup *lookup, const struct resolution *resoluti
 	}
 	/* Behind such a proxy, outside names often do not resolve at all. */
 	dial->peer = (struct peer){ resolution->count > 0, resolution->addresses[0] };
-	dial->forwards = plan->may_forward && !session_is_held_to_ranges(plan->session);
+	if (plan->may_forward && !session_is_held_to_ranges(plan->session))
+		dial->forward_fields = dial->proxy->fields;
 	if (is_permitted(dial, &dial->peer))
 		resolver_lookup(lookup, dial->proxy->authority.host, connect_to);
 }

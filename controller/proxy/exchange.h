@@ -6,9 +6,9 @@
  *
  * Each direction carries a head, any amount of data, then an end with optional trailers. After a
  * 101 response, which comes after the request's end, both directions carry data again: the bytes
- * of the new protocol, whose end is a half-close. Data is always accepted; the core stops reading from a side while the other is
- * congested. Nothing is freed inside a call, so a filter may go on using its state after it has
- * refused or aborted; whatever it passes on after that is dropped.
+ * of the new protocol, whose end is a half-close. Data is always accepted; the core stops reading
+ * from a side while the other is congested. Nothing is freed inside a call, so a filter may go on
+ * using its state after it has refused or aborted; whatever it passes on after that is dropped.
  *
  * This header is the filters' view. The codecs' is leg.h.
  */

@@ -107,10 +107,9 @@ static void on_collected(struct filter *filter, UNUSED enum direction direction,
 {
 	struct consultation *consultation = CONTAINER_OF(filter, struct consultation, filter);
 	AUTO(json_decref)
-	json_t *parsed =
-		whole && body->length
-			? json_loadb(body->data, body->length, JSON_REJECT_DUPLICATES, NULL)
-			: NULL;
+	json_t *parsed = whole && body->length ? json_loadb(body->data, body->length,
+							    JSON_REJECT_DUPLICATES, NULL)
+					       : NULL;
 	/* As text, since its nesting could be too deep for the message that would hold it. */
 	AUTO(free) char *compact = json_dumps(parsed, JSON_COMPACT);
 	size_t path_length = start_waiting(consultation, head);

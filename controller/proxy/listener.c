@@ -21,7 +21,7 @@ struct listener {
 	int fd; /* -1 once removed. */
 	unsigned int references;
 	struct event event, pause;
-	struct listener *next;
+	struct listener *prev, *next;
 };
 
 struct datagram_asker {
@@ -144,17 +144,17 @@ void listener_add(uint64_t netns, int fd)
 		     is_stream ? on_connection : on_datagram, listener);
 	evtimer_assign(&listener->pause, loop_events, on_pause_over, listener);
 	event_add(&listener->event, NULL);
-	LL_PREPEND(listeners, listener);
+	DL_APPEND(listeners, listener);
 }
 
 void listeners_remove(uint64_t netns)
 {
 	struct listener *listener, *next;
 
-	LL_FOREACH_SAFE(listeners, listener, next) {
+	DL_FOREACH_SAFE(listeners, listener, next) {
 		if (listener->netns != netns)
 			continue;
-		LL_DELETE(listeners, listener);
+		DL_DELETE(listeners, listener);
 		event_del(&listener->event);
 		event_del(&listener->pause);
 		close(MOVE_FD(listener->fd));

@@ -357,6 +357,9 @@ static void log_departure(struct opening *opening, const char *reason)
 			reason);
 	else if (!session->judged && !session->dialled_by_name)
 		session_judge(session, NULL);
+	else if (opening->stage == STAGE_READING_HELLO)
+		session_log(session, AUDIT_VERDICT_FAILED, 0,
+			    "the TLS ClientHello was left unfinished: %s", reason);
 }
 
 static void on_failed(struct wire *wire, const char *reason)

@@ -91,6 +91,7 @@ void pool_drop_unused(struct tenant *tenant)
 
 static void stop_waiting(struct exchange *exchange)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot know that it is listed. */
 	DL_DELETE2(exchange->origin->waiting, exchange, prev_waiting, next_waiting);
 	exchange->prev_waiting = NULL;
 }
@@ -120,6 +121,7 @@ static struct origin *origin_get(struct tenant *tenant, const struct exchange *e
 	struct origin *origin;
 
 	memcpy(key.host, destination->host, length);
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the key is all set. */
 	HASH_FIND(hh, tenant->origins, &key, key_size, origin);
 	if (origin)
 		return origin;

@@ -283,6 +283,7 @@ void session_start(struct tenant *tenant, int fd, const struct osbpf_flow *flow)
 
 void session_close(struct session *session)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot know that it is listed. */
 	DL_DELETE(session->tenant->sessions, session);
 	session->wire = NULL;
 	pool_leave(session);

@@ -53,7 +53,7 @@ def counted(events):
 
 
 def skip_unless_files_are_logged(box):
-    if '"file_denials_logged": false' in json.dumps(box.status()):
+    if box.status()["file_denials_logged"] == "none":
         pytest.skip("this kernel does not report Landlock's denials")
 
 

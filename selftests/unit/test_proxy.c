@@ -153,7 +153,8 @@ static int set_up(UNUSED void **state)
 	loop_init();
 	tenants_init(SOCKET_BUDGET, kernel_rows);
 	listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
-	if (bind(listener, &address, sizeof(address)) || listen(listener, SOMAXCONN) ||
+	if (listener < 0 || bind(listener, &address, sizeof(address)) ||
+	    listen(listener, SOMAXCONN) ||
 	    getsockname(listener, &address, &(socklen_t){ sizeof(address) }) ||
 	    audit_queue_open(fds[0], &log_reader))
 		return -1;
