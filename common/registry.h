@@ -11,5 +11,5 @@
 
 /* `entry` points at a pointer to each registered object in turn. */
 #define REGISTERED_FOREACH(table, entry)                                                           \
-	for (__auto_type entry = &__start_osbpf_##table[0]; (entry) < __stop_osbpf_##table;        \
+	for (__auto_type(entry) = &__start_osbpf_##table[0]; (entry) < __stop_osbpf_##table;       \
 	     (entry)++)

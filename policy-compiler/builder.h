@@ -63,7 +63,7 @@ struct site {
 	uint32_t host, port, endpoint;
 };
 
-#define BUILDER_TABLE(type, table, count) VECTOR(type) table;
+#define BUILDER_TABLE(type, table, count) VECTOR(type)(table);
 
 struct builder {
 	const struct policy_context *context;

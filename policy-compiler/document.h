@@ -35,7 +35,7 @@ struct node {
 };
 
 #define NODE_FOREACH(item, parent)                                                                 \
-	for (const struct node *item = (parent) ? (parent)->items : NULL;                          \
+	for (const struct node *(item) = (parent) ? (parent)->items : NULL;                        \
 	     (item) && (item) < (parent)->items + (parent)->count; (item)++)
 
 struct document;

@@ -31,7 +31,7 @@ struct span {
 
 /* `item` points at each record of the span in turn. */
 #define SPAN_FOREACH(item, table, span)                                                            \
-	for (__auto_type item = (table) + (span).first;                                            \
+	for (__auto_type(item) = (table) + (span).first;                                           \
 	     (item) < (table) + (span).first + (span).count; (item)++)
 
 /* Line 0 means that no file says it. */
@@ -407,7 +407,7 @@ struct image_persisted {
 	TABLE(char, texts, text_size)
 
 #define IMAGE_TABLE_MEMBERS(type, table, count)                                                    \
-	const __typeof__(type) *table;                                                             \
+	const __typeof__(type) *(table);                                                           \
 	uint32_t count;
 
 struct image {

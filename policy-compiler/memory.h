@@ -57,7 +57,7 @@ void *vector_grow(void *items, uint32_t *capacity, size_t wanted, size_t item_si
 	} while (0)
 
 #define VECTOR_FOREACH(item, vector)                                                               \
-	for (__auto_type item = (vector)->items;                                                   \
+	for (__auto_type(item) = (vector)->items;                                                  \
 	     (item) && (item) < (vector)->items + (vector)->count; (item)++)
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))

@@ -7,9 +7,10 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD = CHECKOUT / "build"
+REPORTS = BUILD / "reports"
 EXAMPLES = CHECKOUT / "examples"
 CLIENTS = CHECKOUT / "selftests/e2e/clients"
-SHARED = Path(os.environ.get("OSBPF_SHARED", CHECKOUT.parent / "shared"))
+SHARED = Path(os.environ.get("OSBPF_SHARED", CHECKOUT.parent / "shared")).resolve()
 
 GUESTS = ("6.1", "6.12", "6.12-nobpf")
 GUEST = os.environ.get("OSBPF_GUEST")  # One of GUESTS; None on the machine itself.

@@ -13,7 +13,7 @@ import stat
 import tempfile
 from pathlib import Path
 
-from . import BUILD, CHECKOUT, GUEST, SHARED, linux
+from . import BUILD, CHECKOUT, GUEST, REPORTS, SHARED, linux
 from .cgroups import Cgroup, cgroup_of
 from .process import ALICE, OSBPF_GID, ROOT, USERS
 
@@ -97,6 +97,8 @@ def _enter_private_root(outside):
     linux.bind(outside / "disk", inside(DISK))
     for path in filter(Path.exists, (CHECKOUT, SHARED)):
         linux.bind(path, inside(path), read_only=True)
+    if REPORTS.exists() and not GUEST:
+        linux.bind(REPORTS, inside(REPORTS))
 
     os.chdir(root)
     linux.pivot_root(".", ".")

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "selftests/unit/policy_fixture.h"
-
 #include "policy-compiler/file_tables.h"
+
+#include "selftests/unit/policy_fixture.h"
 
 #define MANY_RULES 250
 
