@@ -29,10 +29,7 @@ LIBS := -lyaml -lmd -ljansson -lbpf -lseccomp -lcap -levent_core -luring -lssl -
 objects = $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(addsuffix /*.c,$(1))))
 
 LIBEXEC := $(BUILD)/libexec/osbpf
-PROGRAMS := $(if $(wildcard tools/main.c),$(BUILD)/bin/osbpf) \
-	$(if $(wildcard controller/main.c),$(LIBEXEC)/osbpf-controller) \
-	$(if $(wildcard controller/proxy/main.c),$(LIBEXEC)/osbpf-proxy) \
-	$(if $(wildcard loader/monitor/main.c),$(LIBEXEC)/osbpf-monitor)
+PROGRAMS := $(BUILD)/bin/osbpf $(addprefix $(LIBEXEC)/osbpf-,controller proxy monitor)
 SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
 LLHTTP_OBJECTS := $(addprefix $(BUILD)/llhttp/,api.o http.o llhttp.o)
 SHARED_OBJECTS := $(call objects,common policy-compiler loader controller/audit) $(LLHTTP_OBJECTS)
@@ -42,7 +39,7 @@ PROGRAM_OBJECTS := $(call objects,tools controller controller/proxy loader/monit
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-all: $(PROGRAMS) $(PROGRAM_OBJECTS) $(BUILD)/libosbpf.a
+all: $(PROGRAMS)
 
 $(BUILD)/bin/osbpf: $(call objects,tools)
 $(LIBEXEC)/osbpf-controller: $(call objects,controller)

@@ -30,5 +30,5 @@ install: all
 	install -D -m 644 packaging/osbpf.sysusers $(ROOT)/lib/sysusers.d/osbpf.conf
 	install -d $(ROOT)/lib/systemd/system $(ROOT)/share/osbpf
 	sed 's|@PREFIX@|$(PREFIX)|' packaging/osbpf.service > $(ROOT)/lib/systemd/system/osbpf.service
-	cp -R --no-preserve=mode examples $(wildcard docs/*.json) $(ROOT)/share/osbpf
+	cp -R --no-preserve=mode examples docs/policy.schema.json $(ROOT)/share/osbpf
 	chmod -R u=rwX,go=rX $(ROOT)/share/osbpf $(ROOT)/lib/systemd/system/osbpf.service
