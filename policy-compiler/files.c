@@ -227,7 +227,13 @@ const char *path_problem(struct builder *builder, const char *listed,
 		       : NULL;
 }
 
-/* Leaving out a grant is safe, and lets the rest load; leaving out a deny is not. */
+static bool takes_away(const struct view *view, const struct entry *entry)
+{
+	return entry->access == FILE_DENY ||
+	       (entry->access == FILE_READ && view_is_writable(view, entry->resolved.path));
+}
+
+/* Leaving out a grant is safe, and lets the rest load; leaving out what narrows one is not. */
 static bool is_usable(struct tree *tree, const struct entry *entry)
 {
 	struct builder *builder = tree->builder;
@@ -249,7 +255,7 @@ static bool is_usable(struct tree *tree, const struct entry *entry)
 
 	if (!problem)
 		return true;
-	if (entry->access == FILE_DENY || builder->settings.items->hard_requirement)
+	if (takes_away(&builder->view, entry) || builder->settings.items->hard_requirement)
 		(void)diagnose(builder->diagnostics, entry->at, "%s %s", entry->listed, problem);
 	else
 		builder_remark(builder, cause, entry->at, "%s is skipped: it %s", entry->listed,

@@ -46,6 +46,9 @@ static int collect_sites(struct builder *builder)
 				builder->diagnostics, builder_position(builder, endpoint->at),
 				"hosts, ports and binaries multiply out to over %u combinations",
 				GRANTS_MAX);
+		/* It grants nothing, so its names must not even be looked up. */
+		if (!builder->rules.items[endpoint->rule].binaries.count && !endpoint->provider)
+			continue;
 		SPAN_FOREACH(host, builder->words.items, endpoint->hosts)
 			SPAN_FOREACH(port, builder->words.items, endpoint->ports)
 				vector_push(&builder->sites, (struct site){ *host, *port, id });

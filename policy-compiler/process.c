@@ -57,6 +57,20 @@ static int read_account(struct builder *builder, const struct node *node, text_r
 	return 0;
 }
 
+/* Rules see real paths, and `nc` or `python3` is usually a link to a program of another name. */
+static void add_command_links(struct builder *builder, glob_vector *globs, const char *pattern,
+			      uint32_t id)
+{
+	static const char *const directories[] = { "/usr/local/sbin", "/usr/local/bin", "/usr/sbin",
+						   "/usr/bin" };
+	const char *name = after_prefix(pattern, "**/");
+
+	for (size_t i = 0; name && !strpbrk(name, "*?[{\\") && i < ARRAY_SIZE(directories); i++)
+		builder_add_program(builder, globs,
+				    arena_format(&builder->arena, "%s/%s", directories[i], name),
+				    false, id, true);
+}
+
 static int read_exec_pattern(struct builder *builder, const struct node *node, bool denies,
 			     glob_vector *globs)
 {
@@ -73,11 +87,18 @@ static int read_exec_pattern(struct builder *builder, const struct node *node, b
 	if (glob_problem(pattern))
 		return reject(builder, node, "bad pattern \"%.80s\": %s", pattern,
 			      glob_problem(pattern));
+	if (denies && *pattern == '/' &&
+	    view_resolve(&builder->view, pattern).kind == FILE_DIRECTORY)
+		return reject(builder, node,
+			      "%.200s is a directory; add /** to deny the programs below it",
+			      pattern);
 	builder_fix(builder, denies ? "exec.deny" : "exec.allow", pattern);
 	id = vector_push(&builder->execs,
 			 (struct image_exec){ builder_text(builder, pattern), denies,
 					      builder_location(builder, node->at) });
 	builder_add_program(builder, globs, pattern, strpbrk(pattern, "*?[{"), id, denies);
+	if (denies)
+		add_command_links(builder, globs, pattern, id);
 	return 0;
 }
 

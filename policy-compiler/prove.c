@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The proof as a whole, and its parts for files, programs, sockets and limits. */
+/* The proof as a whole, and its parts for files, sockets and limits. */
 #include "common/file.h"
 #include "common/text.h"
-#include "policy-compiler/glob.h"
 #include "policy-compiler/prover.h"
 
 #include <inttypes.h>
@@ -146,74 +145,6 @@ static bool prove_files(struct prover *prover)
 			    !prover->steps)
 				return true;
 		}
-	}
-	return false;
-}
-
-static uint32_t accept_deepest(void *context UNUSED, const uint32_t *ids, uint32_t count)
-{
-	return ids[count - 1] + 1;
-}
-
-/* An automaton that tells which file rule decides a path. */
-static int compile_regions(const struct image *image, struct cell_table *table, uint32_t *ret_start)
-{
-	const struct glob_acceptor acceptor = { .accept = accept_deepest };
-	AUTO(glob_compiler_free) struct glob_compiler *compiler = glob_compiler_new();
-	AUTO(free) glob_vector globs = { 0 };
-
-	for (uint32_t id = 0; id < image->file_count; id++) {
-		const char *path = image_text(image, image->files[id].path);
-
-		vector_push(&globs, (struct glob){ .prefix = streq(path, "/") ? "" : path,
-						   .pattern = "/**",
-						   .dialect = GLOB_SELECTOR,
-						   .id = id });
-	}
-	return compiler ? glob_compile(compiler, globs.items, globs.count, &acceptor, table,
-				       ret_start)
-			: -ENOMEM;
-}
-
-static bool prove_exec(struct prover *prover)
-{
-	const struct image *candidate = prover->images[CANDIDATE],
-			   *boundary = prover->images[BOUNDARY];
-	AUTO(free) struct cell_table regions = { 0 };
-	AUTO(free) track_vector tracks = { 0 };
-	AUTO(free) text_vector paths = { 0 };
-	uint32_t starts[SIDES];
-
-	/* Then all that is readable runs, and reading is compared already. */
-	if (!boundary->exec_count && !boundary->settings->exec_allowlist)
-		return false;
-	SIDE_FOREACH(side)
-		if (compile_regions(prover->images[side], &regions, &starts[side]))
-			return prover_doubt(prover,
-					    "there are too many file rules to compare programs");
-	SIDE_FOREACH(side) {
-		vector_push(&tracks, (struct track){ regions.cells.items, starts[side] });
-		vector_push(&tracks,
-			    (struct track){ prover->images[side]->exec_cells, AUTOMATON_START });
-	}
-	if (!explore(&tracks, GRAMMAR_FILE, &prover->steps, prover->arena, &paths))
-		return true;
-	/* Longest first, so that the example is a file in a granted directory and not the
-	 * directory. */
-	for (uint32_t i = paths.count; i--;) {
-		const char *path = paths.items[i], *real;
-
-		if (evaluate_exec(candidate, path).verdict == POLICY_DENY ||
-		    evaluate_exec(boundary, path).verdict != POLICY_DENY)
-			continue;
-		/* Exec rules see real paths only, so a pattern on a link stands for its target. */
-		real = view_resolve(&prover->view, path).path;
-		if (!streq(real, path) && evaluate_exec(boundary, real).verdict != POLICY_DENY &&
-		    evaluate_exec(candidate, real).verdict != POLICY_DENY)
-			continue;
-		if (prover_offer(prover,
-				 &(struct question){ .kind = QUESTION_EXEC, .subject = path }))
-			return true;
 	}
 	return false;
 }

@@ -70,6 +70,23 @@ static const char *format_point(struct prover *prover, const struct address_rang
 	return arena_format(prover->arena, "%s", address_range_format(point, text));
 }
 
+static void add_program(struct network *network, const char *path, bool follow_links)
+{
+	struct prover *prover = network->prover;
+	struct chain program = { .paths = { path }, .length = 1 };
+
+	SIDE_FOREACH(side) {
+		struct policy_identity *identity = &program.identities[side];
+
+		identity->marks = prover->history.marks[side];
+		if (follow_links)
+			identity_add_program(identity, prover->images[side], &prover->view, path);
+		else
+			policy_identity_add(identity, prover->images[side], path, PATH_REAL);
+	}
+	vector_push(&network->programs, program);
+}
+
 static bool list_programs(struct network *network)
 {
 	struct prover *prover = network->prover;
@@ -79,33 +96,14 @@ static bool list_programs(struct network *network)
 	SIDE_FOREACH(side)
 		vector_push(&tracks,
 			    (struct track){ prover->images[side]->binary_cells, AUTOMATON_START });
-	if (!explore(&tracks, GRAMMAR_FILE, &prover->steps, prover->arena, &paths))
+	if (prover_explore_programs(prover, &tracks, &paths))
 		return true;
-	VECTOR_FOREACH(path, &paths) {
-		struct chain program = { .paths = { *path }, .length = 1 };
-		const struct view_link *link = view_resolve(&prover->view, *path).links;
-		bool is_listed = false;
-
-		while (link && link->earlier)
-			link = link->earlier;
-		SIDE_FOREACH(side) {
-			policy_identity_add(&program.identities[side], prover->images[side], *path,
-					    PATH_INVOKED);
-			is_listed |= program.identities[side].count;
-			program.identities[side].marks = prover->history.marks[side];
-		}
-		/* A sample for a glob stands for real files, even if a link happens to have its
-		 * name. */
-		SIDE_FOREACH(side) {
-			if (!is_listed && link && streq(link->path, *path))
-				policy_identity_add(&program.identities[side], prover->images[side],
-						    *path, PATH_REAL);
-			else
-				identity_add_program(&program.identities[side],
-						     prover->images[side], &prover->view, *path);
-		}
-		vector_push(&network->programs, program);
-	}
+	VECTOR_FOREACH(path, &paths)
+		add_program(network, *path, true);
+	/* Last, since `explain` cannot confirm what they show. */
+	VECTOR_FOREACH(path, &paths)
+		if (prover_path_nature(prover, *path) == NATURE_REPLACEABLE)
+			add_program(network, *path, false);
 	return false;
 }
 
@@ -355,6 +353,15 @@ static bool prove_port(struct network *network, const char *host)
 	return prove_chains(network);
 }
 
+static void add_ports(const struct image *image, uint32_t id, word_vector *ports)
+{
+	const struct image_endpoint *endpoint = &image->endpoints[id];
+
+	if (!streq(image_text(image, image->rules[endpoint->rule].key), ADVISOR_RULE_KEY))
+		SPAN_FOREACH(port, image->words, endpoint->ports)
+			vector_push(ports, *port);
+}
+
 static bool prove_destination(struct network *network, const char *host)
 {
 	const struct image *candidate = network->prover->images[CANDIDATE];
@@ -362,15 +369,7 @@ static bool prove_destination(struct network *network, const char *host)
 
 	SPAN_FOREACH(id, candidate->words, network->hosts[CANDIDATE])
 		SPAN_FOREACH(endpoint, candidate->words, candidate->hosts[*id].endpoints)
-			SPAN_FOREACH(port, candidate->words, candidate->endpoints[*endpoint].ports)
-				if (!streq(image_text(
-						   candidate,
-						   candidate
-							   ->rules[candidate->endpoints[*endpoint]
-									   .rule]
-							   .key),
-					   ADVISOR_RULE_KEY))
-					vector_push(&ports, *port);
+			add_ports(candidate, *endpoint, &ports);
 	ports.count = words_sort_unique(ports.items, ports.count);
 	VECTOR_FOREACH(port, &ports) {
 		network->port = (uint16_t)*port;
@@ -378,6 +377,22 @@ static bool prove_destination(struct network *network, const char *host)
 			return true;
 	}
 	return false;
+}
+
+/* What a name can give away though no connection to it is found. */
+static void doubt_name(struct prover *prover, const char *name)
+{
+	enum name_use uses[SIDES];
+	struct in6_addr address;
+
+	SIDE_FOREACH(side)
+		uses[side] = evaluate_name_marked(prover->images[side], name,
+						  prover->history.marks[side]);
+	if (uses[CANDIDATE] == NAME_DIRECT && uses[BOUNDARY] != NAME_DIRECT)
+		prover_doubt(prover, "only the candidate lets any program look up %s", name);
+	/* It was judged as an address, and so says nothing of the names in its class. */
+	if (uses[CANDIDATE] != NAME_REFUSED && address_parse(name, &address) == 0)
+		prover_doubt(prover, "a wildcard host matches the address %s", name);
 }
 
 static bool prove_names(struct network *network)
@@ -401,6 +416,7 @@ static bool prove_names(struct network *network)
 			network->hosts[side] = image_hosts_of_name(prover->images[side], *name);
 		if (prove_destination(network, *name))
 			return true;
+		doubt_name(prover, *name);
 	}
 	return false;
 }

@@ -7,6 +7,7 @@
 #define TEXT_MESSAGE "WEBSOCKET_TEXT"
 /* In no protocol's syntax. */
 #define NONSENSE "?"
+#define CLIENT_RESPONSE "{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}"
 
 struct exchange {
 	struct prover *prover;
@@ -330,6 +331,10 @@ static bool prove_messages(struct exchange *exchange)
 	if (exchange->decisions[BOUNDARY].verdict == POLICY_DENY)
 		return offer_text(exchange, NULL);
 	exchange->question.method = TEXT_MESSAGE;
+	if (!we_parse && they_parse)
+		prover_doubt(exchange->prover,
+			     "only the candidate passes binary messages unread at %s",
+			     exchange->question.subject);
 	if (!we_parse)
 		return passes(exchange, CANDIDATE, &text_message) &&
 		       (they_parse || !passes(exchange, BOUNDARY, &text_message)) &&
@@ -360,10 +365,11 @@ static bool prove_exchange(struct exchange *exchange)
 	case PROTOCOL_JSON_RPC:
 		return prove_json_rpc(exchange);
 	default:
-		/* The server's stream is opened with no rule. */
-		if (streq(method, "GET") && theirs->verdict == POLICY_DENY)
-			return offer_text(exchange, NULL);
-		return streq(method, "POST") && prove_mcp(exchange);
+		/* Opening the stream, ending the session and responding need no rule. */
+		if (!streq(method, "POST"))
+			return theirs->verdict == POLICY_DENY && offer_text(exchange, NULL);
+		return prove_mcp(exchange) ||
+		       (theirs->verdict == POLICY_DENY && offer_text(exchange, CLIENT_RESPONSE));
 	}
 }
 

@@ -58,6 +58,18 @@ bool prover_doubt(struct prover *prover, const char *format, ...) PRINTF_LIKE(2)
 /* A difference that the evaluator has shown: confirmed, or else a doubt. */
 bool prover_offer(struct prover *prover, const struct question *question);
 
+enum path_nature {
+	NATURE_REAL,
+	NATURE_LINKED,	    /* it leads through a symlink */
+	NATURE_REPLACEABLE, /* through one that the candidate could put a real file in place of */
+};
+
+enum path_nature prover_path_nature(const struct prover *prover, const char *path);
+
+/* As explore(), but a class that has a path free of symlinks is stood for by such a path. */
+bool prover_explore_programs(struct prover *prover, track_vector *tracks, text_vector *paths);
+
+bool prove_exec(struct prover *prover);
 bool prove_network(struct prover *prover);
 
 /* The connections are both allowed, and the boundary's is read by the proxy. */

@@ -269,7 +269,7 @@ static int read_body(struct inquiry *inquiry, const struct image_endpoint *endpo
 	AUTO(json_decref) json_t *body = NULL;
 	int err;
 
-	if (!text && endpoint->protocol == PROTOCOL_MCP && streq(inquiry->request.method, "GET"))
+	if (!text && endpoint->protocol == PROTOCOL_MCP && !streq(inquiry->request.method, "POST"))
 		return read_mcp_body(inquiry, endpoint, NULL);
 	if (!text)
 		return body_malformed(reader,

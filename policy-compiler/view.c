@@ -146,15 +146,21 @@ struct view_path view_resolve(const struct view *view, const char *path)
 	return result;
 }
 
+bool view_is_writable(const struct view *view, const char *path)
+{
+	const char *host = view_host_path(view, path);
+
+	VECTOR_FOREACH(tree, &view->writable)
+		if (path_within(host, *tree))
+			return true;
+	return false;
+}
+
 const char *view_writable_link(const struct view *view, const struct view_path *resolved)
 {
-	for (const struct view_link *link = resolved->links; link; link = link->earlier) {
-		const char *host = view_host_path(view, link->path);
-
-		VECTOR_FOREACH(tree, &view->writable)
-			if (path_within(host, *tree))
-				return link->path;
-	}
+	for (const struct view_link *link = resolved->links; link; link = link->earlier)
+		if (view_is_writable(view, link->path))
+			return link->path;
 	return NULL;
 }
 

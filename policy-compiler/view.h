@@ -44,6 +44,9 @@ const char *view_host_path(const struct view *view, const char *path);
 /* The name that a mount gives to all or part of a host path, or NULL. */
 const char *view_alias(const struct view *view, const struct policy_mount *mount, const char *host);
 
+/* Whether a resolved path lies in one of the writable trees. */
+bool view_is_writable(const struct view *view, const char *path);
+
 /* A link on the way that the workload could point elsewhere, or NULL. */
 const char *view_writable_link(const struct view *view, const struct view_path *resolved);
 

@@ -87,8 +87,8 @@ static void a_link_that_the_sandbox_can_swap_redirects_nothing(void **state UNUS
 	fixture_link("/work/out", "/secret");
 	fixture_link("/work/self", "/work");
 	fixture_link("/srv/trusted", "/secret");
-	fixture_compile(
-		FILES("include_workdir: true, read_only: [/work/self], read_write: [/work/out]"));
+	fixture_compile(FILES(
+		"include_workdir: true, read_only: [/work/out/key], read_write: [/work/self]"));
 	assert_denied(reading("/secret/key"));
 	assert_int_equal(fixture_said("could point elsewhere"), 1);
 	fixture_assert_refused(FILES("include_workdir: true, deny: [/work/out/key]"), "/work/out,");
@@ -100,6 +100,16 @@ static void a_link_that_the_sandbox_can_swap_redirects_nothing(void **state UNUS
 	assert_allowed(fixture_file(QUESTION_SOCKET, "/secret/t"));
 	assert_allowed(fixture_file(QUESTION_SOCKET, "@a"));
 	assert_denied(fixture_file(QUESTION_SOCKET, "@a/b"));
+}
+
+static void what_narrows_a_grant_is_never_skipped(void **state UNUSED)
+{
+	fixture_create("/work/real/", 0755);
+	fixture_link("/work/config", "real");
+	fixture_assert_refused(FILES("read_write: [/work], read_only: [/work/config]"), "symlink");
+	fixture_assert_refused(FILES("read_write: [/work], read_only: ['/work/*.csv']"), "glob");
+	fixture_compile(FILES("read_write: [/work], read_only: [/work/real, '/data/*.csv']"));
+	assert_denied(writing("/work/config/a"));
 }
 
 static void a_link_loop_is_absent(void **state UNUSED)
@@ -170,6 +180,10 @@ static void exec_rules_narrow_what_is_readable(void **state UNUSED)
 	assert_denied(running("/usr/bin/ssh"));
 	assert_denied(running("/work/a.out"));
 	assert_denied(running("/opt/unreadable"));
+	fixture_compile("process: {exec: {deny: ['**/fetch']}}");
+	assert_denied(running("/usr/bin/fetch"));
+	assert_allowed(running("/usr/bin/git"));
+	fixture_assert_refused("process: {exec: {deny: [/usr/bin/]}}", "is a directory");
 	fixture_compile("process: {exec: {allow: []}}");
 	assert_denied(running("/usr/bin/git"));
 }
@@ -192,6 +206,7 @@ int main(void)
 		POLICY_TEST(the_baseline_yields_to_a_deny_and_narrows_nothing),
 		POLICY_TEST(a_workdir_that_holds_the_home_is_not_granted),
 		POLICY_TEST(a_link_that_the_sandbox_can_swap_redirects_nothing),
+		POLICY_TEST(what_narrows_a_grant_is_never_skipped),
 		POLICY_TEST(a_link_loop_is_absent),
 		POLICY_TEST(protected_paths_stay_denied),
 		POLICY_TEST(absent_paths_give_one_notice_or_an_error),

@@ -87,6 +87,52 @@ static void hosts_addresses_and_binaries(void **state UNUSED)
 		"--binary /usr/bin/a");
 }
 
+static void a_symlink_hides_no_program(void **state UNUSED)
+{
+#define FOR(binary)                                                                                \
+	"network_policies: {r: {binaries: ['" binary "'], endpoints: [{host: h.example, port: 1}]}}"
+	fixture_link("/bin", "usr/bin");
+	fixture_link("/usr/bin/fetch", "curl");
+	fixture_link("/work/.sh", "/usr/bin/curl");
+	assert_narrower(FOR("/usr/bin/a*"), FOR("/bin/*"), "--binary /usr/bin/b");
+	assert_narrower("process: {exec: {deny: ['/work/*.sh']}}", "version: 1", "/work/a.sh");
+	assert_proof(FOR("/usr/bin/fetch"), FOR("/usr/bin/curl"), PROOF_WITHIN, "");
+	assert_proof("process: {exec: {allow: [/usr/bin/fetch]}}",
+		     "process: {exec: {allow: [/usr/bin/curl]}}", PROOF_WITHIN, "");
+	/* The workload can put any program in this link's place. */
+	assert_proof(FOR("/work/.sh"), FOR("/usr/bin/curl"), PROOF_UNDECIDED, "h.example");
+}
+
+static void a_name_gives_nothing_away_unseen(void **state UNUSED)
+{
+#define LOOK_UPS(binaries)                                                                         \
+	"network_policies: {r: {binaries: [" binaries                                              \
+	"], endpoints: [{host: '*.out.example', port: 1, protocol: tcp}]}}"
+	assert_proof(POLICY_WITH("{host: '{*.out.example,1.1.1.1}', port: 1}"), "version: 1",
+		     PROOF_UNDECIDED, "matches the address");
+	assert_proof(LOOK_UPS("relative"), "version: 1", PROOF_UNDECIDED, "look up");
+	assert_proof(LOOK_UPS(""), "version: 1", PROOF_WITHIN, "");
+	assert_int_equal(evaluate_name(fixture_compile(LOOK_UPS("")), "a.out.example"),
+			 NAME_REFUSED);
+	assert_int_equal(evaluate_name(fixture_compile(LOOK_UPS("/a")), "a.out.example"),
+			 NAME_DIRECT);
+}
+
+static void what_needs_no_rule_is_compared_too(void **state UNUSED)
+{
+	assert_proof(MCP("tool: t"), RULES(ALLOW("GET", "/**") "," ALLOW("POST", "/**")),
+		     PROOF_EXCEEDS, "--request DELETE");
+	assert_proof(POLICY_API("protocol: mcp, rules: [{allow: {method: ping}}],"
+				"deny_rules: [{method: ping}]"),
+		     RULES(ALLOW("GET", "/**") "," ALLOW("DELETE", "/**")), PROOF_EXCEEDS,
+		     "result");
+	assert_proof(
+		POLICY_API("protocol: websocket, access: read-only"),
+		POLICY_API("protocol: websocket, rules: [{allow: {operation_type: query}}," ALLOW(
+			"GET", "/**") "]"),
+		PROOF_UNDECIDED, "binary messages");
+}
+
 static void requests(void **state UNUSED)
 {
 	assert_narrower(POLICY_API("access: read-only"), POLICY_API(""), "--request POST");
@@ -412,6 +458,9 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		POLICY_TEST(files_and_programs),
 		POLICY_TEST(hosts_addresses_and_binaries),
+		POLICY_TEST(a_symlink_hides_no_program),
+		POLICY_TEST(a_name_gives_nothing_away_unseen),
+		POLICY_TEST(what_needs_no_rule_is_compared_too),
 		POLICY_TEST(requests),
 		POLICY_TEST(an_ancestor_can_bring_a_deny),
 		POLICY_TEST(other_protocols),
