@@ -5,6 +5,8 @@
 #define INFERENCE_HOST "inference.local"
 #define INFERENCE_RULE "_inference"
 #define INFERENCE_BASE_PATH "/v1"
+/* The rule gives the back end to this program, which is the route: no process has its name. */
+#define INFERENCE_BINARY "/osbpf/inference-route"
 
 /* Paths follow the base path, and are globs. */
 static const struct {

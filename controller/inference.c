@@ -19,34 +19,6 @@ struct backend {
 	struct target target;
 };
 
-static json_t *endpoint_for(const char *host)
-{
-	json_t *endpoint =
-		json_pack("{s:s, s:i, s:s}", "host", host, "port", HTTPS_PORT, "protocol", "rest");
-
-	for (size_t i = 0; i < ARRAY_SIZE(inference_calls); i++)
-		json_append(endpoint, "rules",
-			    json_pack("{s:{s:s, s:s+}}", "allow", "method",
-				      inference_calls[i].method, "path", INFERENCE_BASE_PATH,
-				      inference_calls[i].path));
-	return endpoint;
-}
-
-json_t *inference_rule(const json_t *setting)
-{
-	AUTO(json_decref)
-	json_t *rule = json_pack("{s:[s], s:[o]}", "binaries", "/**", "endpoints",
-				 endpoint_for(INFERENCE_HOST));
-	const char *vendor = json_get_string(setting, "host");
-	AUTO(free) char *text = NULL;
-
-	if (vendor && json_append(rule, "endpoints", endpoint_for(vendor)))
-		return NULL;
-	text = json_dumps(rule, JSON_COMPACT);
-	return json_pack("{s:s, s:s, s:s}", "key", INFERENCE_RULE, "file", "inference route",
-			 "text", text);
-}
-
 static int set_host(struct backend *backend, const char *text, size_t length)
 {
 	struct in6_addr address;
@@ -134,20 +106,93 @@ static int key_header(const json_t *credential, const char **ret_header)
 	}
 }
 
+static int find_backend(uid_t owner, const json_t *setting, json_t **ret_record,
+			struct backend *backend, struct failure *failure)
+{
+	const char *url = json_get_string(setting, "url");
+	AUTO(json_decref) json_t *record = NULL;
+	int err =
+		provider_store_read(owner, json_get_string(setting, "provider"), &record, failure);
+
+	if (!err)
+		err = url ? backend_from_url(record, url, backend, failure)
+			  : backend_from_profile(record, backend, failure);
+	if (!err)
+		*ret_record = MOVE(record);
+	return err;
+}
+
+static json_t *endpoint_for(const char *host)
+{
+	json_t *endpoint =
+		json_pack("{s:s, s:i, s:s}", "host", host, "port", HTTPS_PORT, "protocol", "rest");
+
+	for (size_t i = 0; i < ARRAY_SIZE(inference_calls); i++)
+		json_append(endpoint, "rules",
+			    json_pack("{s:{s:s, s:s+}}", "allow", "method",
+				      inference_calls[i].method, "path", INFERENCE_BASE_PATH,
+				      inference_calls[i].path));
+	return endpoint;
+}
+
+static json_t *rule_from(const json_t *fields, const char *binary)
+{
+	AUTO(free) char *text = json_dumps(fields, JSON_COMPACT);
+
+	return json_pack("{s:s, s:s, s:s, s:s}", "key", INFERENCE_RULE, "file", "inference route",
+			 "text", text, "binary", binary);
+}
+
+/* What the workload calls. */
+static json_t *front_rule(const json_t *setting)
+{
+	AUTO(json_decref)
+	json_t *fields = json_pack("{s:[o]}", "endpoints", endpoint_for(INFERENCE_HOST));
+	const char *vendor = json_get_string(setting, "host");
+
+	if (vendor && json_append(fields, "endpoints", endpoint_for(vendor)))
+		return NULL;
+	return rule_from(fields, "/**");
+}
+
+/* What the route calls: the profile's endpoints or, if it has none, the URL's host and port. */
+static json_t *backend_rule(const json_t *record, const struct backend *backend)
+{
+	AUTO(json_decref) json_t *fields = NULL;
+
+	if (json_array_size(json_object_get(record, "endpoints")))
+		return json_pack("{s:s, s:O, s:O, s:s}", "key", INFERENCE_RULE, "file",
+				 json_object_get(record, "file"), "text",
+				 json_object_get(record, "profile"), "binary", INFERENCE_BINARY);
+	fields = json_pack("{s:[{s:s, s:I}]}", "endpoints", "host", backend->host, "port",
+			   backend->port);
+	return rule_from(fields, INFERENCE_BINARY);
+}
+
+int inference_add_rules(uid_t owner, const json_t *setting, json_t *rules, struct failure *failure)
+{
+	AUTO(json_decref) json_t *record = NULL;
+	struct backend backend = { 0 };
+	int err = find_backend(owner, setting, &record, &backend, failure);
+
+	if (err)
+		return err;
+	if (json_array_append_new(rules, front_rule(setting)) ||
+	    json_array_append_new(rules, backend_rule(record, &backend)))
+		return fail(failure, ENOMEM, "%m");
+	return 0;
+}
+
 int inference_route(uid_t owner, const json_t *setting, json_t **ret_route, struct failure *failure)
 {
 	const char *provider = json_get_string(setting, "provider");
-	const char *url = json_get_string(setting, "url");
 	AUTO(json_decref) json_t *record = NULL;
 	struct backend backend = { 0 };
 	const json_t *credential;
 	const char *header;
 	json_t *route;
-	int err = provider_store_read(owner, provider, &record, failure);
+	int err = find_backend(owner, setting, &record, &backend, failure);
 
-	if (!err)
-		err = url ? backend_from_url(record, url, &backend, failure)
-			  : backend_from_profile(record, &backend, failure);
 	if (err)
 		return err;
 

@@ -8,8 +8,11 @@
 #include "common/failure.h"
 #include "common/json.h"
 
-/* The rule that lets calls reach the route, as provider_rules() lists it; NULL without memory. */
-json_t *inference_rule(const json_t *setting);
+/*
+ * Appends both halves of the route's rule, as provider_rules() lists them: to the route, and from
+ * it to the back end. They share a key, so a flow rule keeps or closes them together.
+ */
+int inference_add_rules(uid_t owner, const json_t *setting, json_t *rules, struct failure *failure);
 
 /* The "route" of a keyring. -EINVAL is the caller's mistake. */
 int inference_route(uid_t owner, const json_t *setting, json_t **ret_route,

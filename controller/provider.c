@@ -55,8 +55,9 @@ int provider_rules(uid_t owner, const json_t *settings, json_t **ret_rules, stru
 						    "text", json_object_get(record, "profile"))))
 			return out_of_memory(failure);
 	}
-	if (inference && json_array_append_new(rules, inference_rule(inference)))
-		return out_of_memory(failure);
+	err = inference ? inference_add_rules(owner, inference, rules, failure) : 0;
+	if (err)
+		return err;
 	*ret_rules = MOVE(rules);
 	return 0;
 }

@@ -11,7 +11,7 @@
 
 /*
  * The network rules to compile with the policy, as an array of {"key", "provider", "file", "text"};
- * "provider" is absent from the inference rule. -EINVAL is the caller's mistake, such as a name
+ * an inference rule has "binary" for "provider". -EINVAL is the caller's mistake, such as a name
  * that is no provider.
  */
 int provider_rules(uid_t owner, const json_t *settings, json_t **ret_rules,

@@ -128,6 +128,7 @@ static int gather_sources(const struct draft *draft, uid_t owner, struct inputs 
 			.size = json_string_length(json_object_get(item, "text")),
 			.rule_key = json_get_string(item, "key"),
 			.provider = json_get_string(item, "provider"),
+			.binary = json_get_string(item, "binary"),
 		};
 	return 0;
 }

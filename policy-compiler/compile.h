@@ -37,6 +37,7 @@ struct policy_source {
 	 */
 	const char *rule_key;
 	const char *provider; /* binds the endpoints to this provider, or NULL */
+	const char *binary;   /* stands in for the `binaries` of the text, or NULL */
 };
 
 /* What is at `inside` in the sandbox is at `host` in the view. Both are absolute. */

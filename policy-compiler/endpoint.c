@@ -28,6 +28,7 @@
 	FIELD("request_body_credential_rewrite", WITH_REQUESTS)                                    \
 	FIELD("websocket_credential_rewrite", WITH_REQUESTS)                                       \
 	FIELD("allow_uninspected_credentials", ANY_PROTOCOL)                                       \
+	FIELD("allow_plaintext_credentials", WITH_REQUESTS)                                        \
 	FIELD("credential_binding", WITH_REQUESTS)                                                 \
 	FIELD("credential_signing", WITH_REQUESTS)                                                 \
 	FIELD("signing_service", WITH_REQUESTS)                                                    \
@@ -182,6 +183,7 @@ static int read_switches(struct builder *builder, const struct node *node,
 		{ node, "request_body_credential_rewrite", &endpoint->body_credential_rewrite },
 		{ node, "websocket_credential_rewrite", &endpoint->websocket_credential_rewrite },
 		{ node, "allow_uninspected_credentials", &endpoint->allow_uninspected_credentials },
+		{ node, "allow_plaintext_credentials", &endpoint->allow_plaintext_credentials },
 		{ mcp, "strict_tool_names", &endpoint->mcp_strict_tool_names },
 		{ mcp, "allow_all_known_mcp_methods", &endpoint->mcp_allow_known_methods },
 	};
@@ -347,7 +349,7 @@ static int check_proposed(struct builder *builder, const struct node *node,
 	if (endpoint->protocol == PROTOCOL_TCP || endpoint->protocol == PROTOCOL_SQL ||
 	    endpoint->tls_skip || endpoint->provider || endpoint->signing ||
 	    endpoint->body_credential_rewrite || endpoint->websocket_credential_rewrite ||
-	    endpoint->allow_uninspected_credentials)
+	    endpoint->allow_uninspected_credentials || endpoint->allow_plaintext_credentials)
 		return reject(
 			builder, node,
 			"a proposal may not ask for `tcp`, `sql`, `tls: skip` or credential settings");

@@ -266,6 +266,7 @@ struct image_endpoint {
 	bool body_credential_rewrite;
 	bool websocket_credential_rewrite;
 	bool allow_uninspected_credentials;
+	bool allow_plaintext_credentials;
 	bool binds_any_binary; /* from a profile that lists no binaries */
 	bool has_graphql_matchers;
 	bool allow_registered_queries;

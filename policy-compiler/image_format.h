@@ -5,7 +5,7 @@
 #include "policy-compiler/image.h"
 
 /* The last byte is the format's version: raise it when a record changes. */
-#define IMAGE_MAGIC "osbpfim\3"
+#define IMAGE_MAGIC "osbpfim\4"
 #define IMAGE_ALIGNMENT 8
 
 #define IMAGE_TABLE_EXTENT(type, table, count) struct span table;

@@ -53,8 +53,14 @@ void compile_rule(struct builder *builder, const struct rule_source *source)
 		return;
 	}
 
-	NODE_FOREACH(binary, binaries)
-		read_binary(builder, binary);
+	if (source->source->binary)
+		read_binary(builder, &(struct node){ .kind = NODE_SCALAR,
+						     .quoted = true,
+						     .at = at,
+						     .text = source->source->binary });
+	else
+		NODE_FOREACH(binary, binaries)
+			read_binary(builder, binary);
 	rule = (struct image_rule){
 		.key = builder_text(builder, source->key),
 		.name = builder_text(builder, name),

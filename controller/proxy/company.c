@@ -26,10 +26,10 @@ static const char *variable(const char *lower, const char *upper)
 	return value && *value ? value : NULL;
 }
 
-static char *login_fields(const char *login, size_t length)
+static char *encode_login(const char *login, size_t length)
 {
 	unsigned char decoded[LOGIN_LENGTH_MAX + 1], encoded[BASE64_SIZE(sizeof(decoded))];
-	char *fields = NULL;
+
 	size_t size = 0;
 
 	for (size_t i = 0; i < length; i++) {
@@ -43,8 +43,7 @@ static char *login_fields(const char *login, size_t length)
 	if (!memchr(login, ':', length))
 		decoded[size++] = ':';
 	EVP_EncodeBlock(encoded, decoded, (int)size);
-	return must(asprintf(&fields, "Proxy-Authorization: Basic %s\r\n", encoded) < 0 ? NULL
-											: fields);
+	return must(strdup((const char *)encoded));
 }
 
 /* The URL may hold a password, so no message repeats it. */
@@ -73,8 +72,11 @@ static int parse_proxy(const char *lower, const char *upper, struct failure *fai
 
 	if (proxy->authority.port == 0)
 		proxy->authority.port = proxy->tls ? PORT_HTTPS : PORT_HTTP;
-	proxy->fields =
-		login_end ? login_fields(start, (size_t)(login_end - start)) : must(strdup(""));
+	proxy->login = login_end ? encode_login(start, (size_t)(login_end - start)) : NULL;
+	if (!proxy->login)
+		proxy->fields = must(strdup(""));
+	else if (asprintf(&proxy->fields, "Proxy-Authorization: Basic %s\r\n", proxy->login) < 0)
+		must(NULL);
 	*ret_proxy = MOVE(proxy);
 	return 0;
 }
@@ -134,4 +136,9 @@ const struct company_proxy *company_proxy_for(const struct destination *destinat
 		if (is_bypassed(&list[i], destination, resolution))
 			return NULL;
 	return proxy;
+}
+
+const char *company_plain_login(void)
+{
+	return for_plain_http ? for_plain_http->login : NULL;
 }

@@ -88,9 +88,7 @@ static bool is_permitted(struct dial *dial, const struct peer *peer)
 				   .detail = detail,
 				   .flags = AUDIT_FLAG_SUSPICIOUS };
 
-	if (dial->plan.rerouted
-		    ? !peer->known || address_classify(&peer->address) != ADDRESS_FORBIDDEN
-		    : session_may_reach(dial->plan.session, peer))
+	if (session_may_reach(dial->plan.session, peer))
 		return true;
 
 	snprintf(detail, sizeof(detail),
@@ -139,7 +137,7 @@ static void ask_for_tunnel(struct dial *dial)
 	static const llhttp_settings_t settings = { .on_headers_complete = stop_parsing };
 	const struct dial_plan *plan = &dial->plan;
 	char address[ADDRESS_TEXT_MAX], target[AUTHORITY_TEXT_SIZE];
-	bool by_address = !plan->rerouted && session_is_held_to_ranges(plan->session);
+	bool by_address = session_is_held_to_ranges(plan->session);
 	const char *parts[] = { "CONNECT ",	     target, " HTTP/1.1\r\nHost: ", target, "\r\n",
 				dial->proxy->fields, "\r\n" };
 
@@ -313,14 +311,12 @@ struct dial *dial_start(const struct dial_plan *plan,
 			void (*done)(void *context, const struct dial_result *result),
 			void *context)
 {
-	const struct session *session = plan->session;
 	struct dial *dial = NEW(struct dial);
 
 	dial->plan = *plan;
 	dial->done = done;
 	dial->context = context;
-	dial->to_loopback = !plan->rerouted && session->granted && session->policy.loopback &&
-			    !session->by_address;
+	dial->to_loopback = session_leads_to_loopback(plan->session);
 	if (plan->resume)
 		SSL_SESSION_up_ref(plan->resume);
 	evtimer_assign(&dial->deadline, loop_events, on_deadline, dial);

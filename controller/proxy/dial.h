@@ -14,7 +14,7 @@ struct dial;
 struct dial_plan {
 	struct session *session;
 	struct destination destination;
-	bool rerouted;		   /* The operator chose the place, not the sandbox. */
+
 	unsigned int applications; /* For ALPN. */
 	bool may_forward; /* Plain HTTP/1.1, which a company proxy takes without a tunnel. */
 	SSL_SESSION *resume;

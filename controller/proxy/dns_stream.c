@@ -6,6 +6,7 @@
 
 struct dns_stream {
 	struct dns_asker asker;
+	struct tenant *tenant;
 	struct wire *wire; /* NULL once closed. */
 	struct buffer input;
 	bool asking;
@@ -29,6 +30,7 @@ static void advance(struct task *task)
 		return;
 	if (!stream->wire) {
 		buffer_clear(&stream->input);
+		tenant_unref(stream->tenant);
 		free(stream);
 		return;
 	}
@@ -40,7 +42,7 @@ static void advance(struct task *task)
 	if (stream->input.length >= sizeof(uint16_t) + size) {
 		stream->asking = true;
 		wire_set_deadline(stream->wire, OPENING_TIMEOUT);
-		dns_query(stream->wire->tenant, &stream->flow, data + sizeof(uint16_t), size,
+		dns_query(stream->tenant, &stream->flow, data + sizeof(uint16_t), size,
 			  &stream->asker);
 		buffer_consume(&stream->input, sizeof(uint16_t) + size);
 	} else if (stream->wire->ended) {
@@ -94,6 +96,8 @@ void dns_serve_stream(struct tenant *tenant, int fd, const struct osbpf_flow *fl
 	stream->asker.answer = on_answer;
 	stream->advance.run = advance;
 	stream->flow = *flow;
+	stream->tenant = tenant_ref(tenant);
+	stream->input.account = &tenant->buffered_size;
 	stream->wire = wire_new(tenant, fd, &ops, stream);
 	wire_set_deadline(stream->wire, OPENING_TIMEOUT);
 }

@@ -117,8 +117,8 @@ struct audit_event exchange_event(const struct exchange *exchange, enum audit_ki
 void exchange_set_summary(struct exchange *exchange, const char *summary);
 
 /*
- * Sends the request elsewhere, and sets its authority to match. The operator chose this place, so
- * it may be internal or loopback. Call it before passing on the head. The host is copied.
+ * Sends the request to the back end of the session's route, and sets its authority to match.
+ * Call it before passing on the head. The host is copied.
  */
 void exchange_reroute(struct exchange *exchange, const struct destination *destination);
 

@@ -70,7 +70,7 @@ static void install_secrets(struct exchange *exchange, bool is_bound,
 	struct credentials *credentials;
 
 	/* Even a request with no placeholder: an earlier one may have left a secret there. */
-	if (is_bound)
+	if (is_bound || exchange_carries_login(exchange))
 		helpers->scrub = scrub_install(exchange, options->signer != NULL);
 
 	/* The keys that sign never travel, so a signed request has no placeholder replaced. */
@@ -106,7 +106,7 @@ void filters_install(struct exchange *exchange)
 	if (decision->needs_operations && !judges_messages)
 		inspection_install(exchange);
 
-	if (route_takes(exchange)) {
+	if (exchange_session(exchange)->route) {
 		scrub_install(exchange, false);
 		route_install(exchange);
 		return;

@@ -7,6 +7,15 @@
 
 #define BASIC_SCHEME "Basic "
 #define REWRITTEN_BODY_MAX (256U << 10)
+/* Of the secrets in one head, body or message: short placeholders must not fill the memory. */
+#define INSERTED_SIZE_MAX (128U << 10)
+
+enum permission {
+	PERMITTED,
+	NOT_BOUND,
+	NEEDS_TLS,
+	TOO_MANY,
+};
 
 struct use {
 	const char *provider;
@@ -21,6 +30,8 @@ struct credentials {
 	struct scrub *scrub;
 	enum rewrite rewrite;
 	struct use *uses;
+	size_t inserted;
+	enum permission permission; /* The latest answer of permits(). */
 };
 
 void credentials_log_use(struct exchange *exchange, const char *provider, const char *what)
@@ -57,22 +68,46 @@ static void remember_use(struct credentials *credentials, const struct credentia
 	credentials->uses = use;
 }
 
-/* The client decides whether TLS is used upstream, and must not strip it from a secret. */
-static bool is_downgraded(const struct exchange *exchange)
+/* Whether port 80 is all that the host is bound on, so that plain HTTP must be what was meant. */
+static bool is_bound_on_http_alone(const struct policy_connection *connection)
 {
-	const struct destination *destination = &exchange_session(exchange)->destination;
+	const struct image *image = connection->image;
 
-	return !destination->tls && destination->port % 1000 == PORT_HTTPS; /* or 8443, 9443... */
+	SPAN_FOREACH(host, image->words, connection->hosts)
+		SPAN_FOREACH(id, image->words, image->hosts[*host].bound)
+			SPAN_FOREACH(port, image->words, image->endpoints[*id].ports)
+				if (*port != PORT_HTTP)
+					return false;
+	return true;
+}
+
+/* The client decides whether TLS is used upstream, and must not strip it from a secret. */
+static enum permission permission_of(const struct exchange *exchange, const char *provider)
+{
+	const struct image_endpoint *binding = exchange_binding(exchange, provider);
+	const struct session *session = exchange_session(exchange);
+
+	if (!binding)
+		return NOT_BOUND;
+	return session->destination.tls || session->policy.loopback ||
+			       binding->allow_plaintext_credentials ||
+			       is_bound_on_http_alone(&session->policy)
+		       ? PERMITTED
+		       : NEEDS_TLS;
 }
 
 static bool permits(struct substitution *substitution, const struct credential *credential)
 {
 	struct credentials *credentials =
 		CONTAINER_OF(substitution, struct credentials, substitution);
-	struct exchange *exchange = credentials->filter.exchange;
 
-	if (!credentials->scrub || is_downgraded(exchange) ||
-	    !exchange_binding(exchange, credential->provider))
+	credentials->inserted += strlen(credential->value);
+	credentials->permission =
+		!credentials->scrub ? NOT_BOUND
+		: credentials->inserted > INSERTED_SIZE_MAX
+			? TOO_MANY
+			: permission_of(credentials->filter.exchange, credential->provider);
+	if (credentials->permission != PERMITTED)
 		return false;
 	remember_use(credentials, credential);
 	return true;
@@ -90,12 +125,19 @@ static void explain(const struct credentials *credentials, int err, const char *
 		refusal_explain(refusal, "no provider of this sandbox has %.*s", key_length, key);
 		return;
 	}
+	if (credentials->permission == TOO_MANY) {
+		refusal->status = STATUS_CONTENT_TOO_LARGE;
+		refusal->error = "limit_exceeded";
+		refusal_explain(refusal, "the placeholders stand for over %u KiB of secrets",
+				INSERTED_SIZE_MAX >> 10);
+		return;
+	}
 	refusal->error = "credential_endpoint_mismatch";
 	refusal->flags = AUDIT_FLAG_SUSPICIOUS;
 	refusal_explain(
 		refusal, "%.*s %s", key_length, key,
-		is_downgraded(exchange)
-			? "is not sent to this port without TLS"
+		credentials->permission == NEEDS_TLS
+			? "is not sent without TLS, unless its endpoint has allow_plaintext_credentials: true"
 			: "is not bound to this host, path and program by its provider's profile");
 }
 
@@ -135,6 +177,7 @@ static bool substitute(struct credentials *credentials, struct buffer *text,
 bool credentials_rewrite(struct credentials *credentials, struct buffer *text,
 			 enum placement placement, struct refusal *refusal)
 {
+	credentials->inserted = 0;
 	if (!substitute(credentials, text, placement, refusal))
 		return false;
 	log_uses(credentials);
@@ -275,7 +318,7 @@ static void on_reloaded(struct filter *filter)
 
 	for (const struct use *use = credentials->uses; use; use = use->next) {
 		if (keyring_find(exchange_keyring(filter->exchange), use->key, strlen(use->key)) &&
-		    exchange_binding(filter->exchange, use->provider))
+		    permission_of(filter->exchange, use->provider) == PERMITTED)
 			continue;
 		refuse_request(filter->exchange, STATUS_INTERNAL_ERROR, "credential_unavailable",
 			       "%s was revoked", use->key);

@@ -2,6 +2,7 @@
 /* Judges a GraphQL, JSON-RPC or MCP request by what it asks for, before any of it is forwarded. */
 #include "controller/proxy/encoding.h"
 #include "controller/proxy/filter_stages.h"
+#include "controller/proxy/mcp_session.h"
 #include "policy-compiler/graphql.h"
 #include "policy-compiler/jsonrpc.h"
 
@@ -272,11 +273,15 @@ static void on_mcp_delete(struct filter *filter, struct head *head)
 {
 	const struct decision *decision = exchange_decision(filter->exchange);
 	/* MCP clients take this status to mean that the session is left to expire. */
-	const struct refusal refusal = { .status = STATUS_METHOD_NOT_ALLOWED,
-					 .detail = "no MCP rule can allow DELETE",
-					 .rule = decision->rule };
+	const struct refusal refusal = {
+		.status = STATUS_METHOD_NOT_ALLOWED,
+		.detail = "DELETE may only end a session that the server opened at this URL",
+		.rule = decision->rule
+	};
 
-	if (decision->endpoint->audit || exchange_session(filter->exchange)->observed) {
+	if (!head->has_body && mcp_session_is_known(filter->exchange)) {
+		filter_pass_head(filter, REQUEST, head);
+	} else if (decision->endpoint->audit || exchange_session(filter->exchange)->observed) {
 		exchange_log_violation(filter->exchange, &refusal, false);
 		filter_pass_head(filter, REQUEST, head);
 	} else {
@@ -287,6 +292,9 @@ static void on_mcp_delete(struct filter *filter, struct head *head)
 static void on_head(struct filter *filter, enum direction direction, struct head *head)
 {
 	const struct image_endpoint *endpoint = judging_endpoint(filter->exchange);
+
+	if (direction == RESPONSE && endpoint && endpoint->protocol == PROTOCOL_MCP)
+		mcp_session_note(filter->exchange, head);
 
 	if (direction == RESPONSE || !endpoint)
 		filter_pass_head(filter, direction, head);

@@ -11,24 +11,12 @@
 
 struct routing {
 	struct filter filter;
-	const char *provider; /* Once its key is in use. */
+	/* Once the call is on its way: whose key it has, where it goes, and what it asks for there.
+	 */
+	const char *provider;
+	struct destination backend;
+	const char *target;
 };
-
-static const struct model_route *route_of(const struct exchange *exchange)
-{
-	const struct keyring *keyring = exchange_keyring(exchange);
-
-	return keyring ? keyring->route : NULL;
-}
-
-/* By host alone, so that no other rule lets a request through to a diverted vendor. */
-bool route_takes(const struct exchange *exchange)
-{
-	const char *host = exchange_session(exchange)->destination.host;
-	const struct model_route *route = route_of(exchange);
-
-	return route && (streq(host, INFERENCE_HOST) || streq(host, route->vendor_host ?: ""));
-}
 
 static bool is_call(const struct head *head)
 {
@@ -102,12 +90,39 @@ static bool pin_model(struct head *head, struct buffer *body, const char *model)
 	return true;
 }
 
+/* Holds the call, as the back end will see it, to the rules of the provider's profile. */
+static bool judge_call(const struct routing *routing)
+{
+	struct exchange *exchange = routing->filter.exchange;
+	struct target target;
+	const struct policy_request call = { exchange_request(exchange)->method, &target, false };
+	struct decision decision = { .verdict = POLICY_DENY, .reason = POLICY_NO_RULE };
+	struct refusal refusal = { .rule = INFERENCE_RULE };
+
+	if (target_parse(&target, routing->target, strlen(routing->target)) == 0)
+		decision = evaluate_request(&exchange_session(exchange)->backend, &call);
+	if (decision.needs_operations)
+		decision = (struct decision){ .verdict = POLICY_DENY, .reason = POLICY_NO_RULE };
+	if (decision.verdict == POLICY_ALLOW)
+		return true;
+
+	refusal_explain(&refusal, "%s %s at the back end, by the profile of provider '%s': %s",
+			call.method, target.path, routing->provider,
+			policy_reason_text(decision.reason));
+	if (decision.verdict == POLICY_AUDIT)
+		exchange_log_violation(exchange, &refusal, false);
+	else
+		exchange_refuse(exchange, &refusal);
+	return decision.verdict == POLICY_AUDIT;
+}
+
 static void on_collected(struct filter *filter, UNUSED enum direction direction, struct head *head,
 			 struct buffer *body, bool whole)
 {
 	struct routing *routing = CONTAINER_OF(filter, struct routing, filter);
 	struct exchange *exchange = filter->exchange;
-	const struct model_route *route = route_of(exchange);
+	const struct model_route *route = exchange_session(exchange)->route;
+	const char *path;
 
 	if (!whole) {
 		refuse_request(exchange, STATUS_CONTENT_TOO_LARGE, "invalid_inference_request",
@@ -123,12 +138,20 @@ static void on_collected(struct filter *filter, UNUSED enum direction direction,
 	}
 
 	routing->provider = head_printf(head, "%s", route->provider);
+	routing->backend = route->destination;
+	routing->backend.host = head_printf(head, "%s", route->destination.host);
+	path = head_printf(head, "%s%s", route->base_path,
+			   head->path + strlen(INFERENCE_BASE_PATH));
+	routing->target = head->query ? head_printf(head, "%s?%s", path, head->query) : path;
+	if (!judge_call(routing))
+		return;
+
 	if (route->secret) {
 		add_key(head, route);
 		credentials_log_use(exchange, route->provider, "inference");
 	}
-	head->path = head_printf(head, "%s%s", route->base_path,
-				 head->path + strlen(INFERENCE_BASE_PATH));
+
+	head->path = path;
 	exchange_set_summary(exchange, head_printf(head, "model %s at %s", route->model,
 						   route->destination.host));
 	exchange_reroute(exchange, &route->destination);
@@ -149,14 +172,23 @@ static void on_head(struct filter *filter, enum direction direction, struct head
 		filter_collect(filter, direction, head, CALL_SIZE_MAX);
 }
 
+static bool is_same_place(const struct destination *a, const struct destination *b)
+{
+	return streq(a->host, b->host) && a->port == b->port && a->tls == b->tls;
+}
+
 static void on_reloaded(struct filter *filter)
 {
-	const char *provider = CONTAINER_OF(filter, struct routing, filter)->provider;
+	struct routing *routing = CONTAINER_OF(filter, struct routing, filter);
+	const struct model_route *route = exchange_session(filter->exchange)->route;
 
-	if (!route_takes(filter->exchange) ||
-	    (provider && !streq(provider, route_of(filter->exchange)->provider)))
+	if (!route ||
+	    (routing->provider && (!streq(routing->provider, route->provider) ||
+				   !is_same_place(&routing->backend, &route->destination))))
 		refuse_request(filter->exchange, STATUS_INTERNAL_ERROR, "credential_unavailable",
 			       "the inference route was withdrawn");
+	else if (routing->provider)
+		judge_call(routing);
 }
 
 void route_install(struct exchange *exchange)

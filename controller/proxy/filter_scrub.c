@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Gives the placeholder back wherever a response from a provider's host repeats a secret. */
+#include "controller/proxy/company.h"
 #include "controller/proxy/echo.h"
 #include "controller/proxy/encoding.h"
 #include "controller/proxy/filter_stages.h"
@@ -15,6 +16,7 @@
 #define GZIP_OR_ZLIB (MAX_WBITS + 32)
 #define GRPC_PREFIX_SIZE 5
 #define GRPC_COMPRESSED 0x01
+#define LOGIN_PLACEHOLDER "[LOGIN]"
 
 enum body_form {
 	BODY_UNREAD, /* Also WebSocket frames, which have a filter of their own. */
@@ -47,7 +49,8 @@ static struct echoes *own_echoes(struct scrub *scrub)
 {
 	if (!scrub->own_echoes) {
 		scrub->scrubber.echoes = scrub->own_echoes = echoes_new();
-		echoes_merge(scrub->own_echoes, scrub->keyring->echoes);
+		if (scrub->keyring)
+			echoes_merge(scrub->own_echoes, scrub->keyring->echoes);
 	}
 	return scrub->own_echoes;
 }
@@ -270,7 +273,7 @@ static void on_reloaded(struct filter *filter)
 	struct scrub *scrub = CONTAINER_OF(filter, struct scrub, filter);
 	const struct keyring *keyring = exchange_keyring(filter->exchange);
 
-	if (keyring && !json_equal(keyring->document, scrub->keyring->document))
+	if (keyring && !(scrub->keyring && json_equal(keyring->document, scrub->keyring->document)))
 		echoes_merge(own_echoes(scrub), keyring->echoes);
 }
 
@@ -286,6 +289,15 @@ static void on_destroy(struct filter *filter)
 	keyring_unref(scrub->keyring);
 }
 
+/* A company proxy quotes the request, login and all, in its error pages and in answer to TRACE. */
+bool exchange_carries_login(const struct exchange *exchange)
+{
+	const struct session *session = exchange_session(exchange);
+
+	return company_plain_login() &&
+	       !(session->route ? session->route->destination.tls : session->destination.tls);
+}
+
 struct scrub *scrub_install(struct exchange *exchange, bool passes_encoded)
 {
 	static const struct filter_ops ops = {
@@ -299,7 +311,9 @@ struct scrub *scrub_install(struct exchange *exchange, bool passes_encoded)
 	struct scrub *scrub = ADD_FILTER(exchange, struct scrub, &ops);
 
 	scrub->keyring = keyring_ref(exchange_keyring(exchange));
-	scrub->scrubber.echoes = scrub->keyring->echoes;
+	scrub->scrubber.echoes = scrub->keyring ? scrub->keyring->echoes : NULL;
+	if (exchange_carries_login(exchange))
+		echoes_add_secret(own_echoes(scrub), company_plain_login(), LOGIN_PLACEHOLDER);
 	scrub->passes_encoded = passes_encoded;
 	return scrub;
 }

@@ -84,6 +84,8 @@ struct message_helpers *messages_install(struct exchange *exchange);
 
 /* filter_scrub.c */
 
+bool exchange_carries_login(const struct exchange *exchange);
+
 /* With `passes_encoded`, a successful response keeps its Content-Encoding and is not read. */
 struct scrub *scrub_install(struct exchange *exchange, bool passes_encoded);
 /* Every secret that the sandbox has had during this exchange. */
@@ -116,5 +118,4 @@ void signing_install(struct exchange *exchange, struct credentials *credentials,
 
 /* filter_route.c */
 
-bool route_takes(const struct exchange *exchange);
 void route_install(struct exchange *exchange);

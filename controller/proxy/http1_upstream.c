@@ -4,6 +4,7 @@
 
 #include "controller/proxy/http1_reader.h"
 #include "controller/proxy/http1_writer.h"
+#include "controller/proxy/judge.h"
 
 /* Some servers send them as a heartbeat; each is kept until the exchange ends. */
 #define INTERIM_RESPONSES_MAX 256
@@ -136,6 +137,7 @@ static void on_drained(struct wire *wire)
 static void send_head(struct leg *leg, const struct head *head)
 {
 	struct http1_upstream *connection = connection_of(leg);
+	struct head addressed = *head;
 
 	/* A server that ignores an unexpected body would read it as a request that nobody judged.
 	 */
@@ -143,7 +145,11 @@ static void send_head(struct leg *leg, const struct head *head)
 	connection->heard = false;
 	connection->interim_responses = 0;
 	http1_reader_begin(&connection->reader, leg);
-	http1_write_request(&connection->writer, head, connection->reusable,
+	/* A company proxy dials what the URL says, and a client's `Host` may have left out the
+	 * port. */
+	if (connection->forward_fields)
+		addressed.authority = judge_authority(&addressed, &leg->exchange->destination);
+	http1_write_request(&connection->writer, &addressed, connection->reusable,
 			    connection->forward_fields);
 }
 

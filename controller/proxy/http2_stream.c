@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "controller/proxy/http2_stream.h"
 
+#include <ctype.h>
 #include <strings.h>
 #include <utlist.h>
 
@@ -379,6 +380,12 @@ static int on_field(nghttp2_session *engine, const nghttp2_frame *frame, const u
 			exchange_fail(stream->exchange, HEAD_TOO_LARGE);
 		return 0;
 	}
+	/* Some clients send such blanks, but an HTTP/2 upstream may end the connection over them.
+	 */
+	for (; value_length && isblank(*value); value++)
+		value_length--;
+	while (value_length && isblank(value[value_length - 1]))
+		value_length--;
 	head = incoming_head(stream);
 	take_field(head, &(struct field){ head_copy(head, (const char *)name, name_length),
 					  head_copy(head, (const char *)value, value_length),

@@ -2,12 +2,27 @@
 #include "controller/proxy/judge.h"
 
 #include "controller/proxy/authority.h"
+#include "controller/proxy/encoding.h"
 #include "controller/proxy/filter.h"
 #include "controller/proxy/leg.h"
 #include "controller/proxy/log.h"
 #include "controller/proxy/pipeline.h"
 
+#include <ctype.h>
+#include <nghttp2/nghttp2.h>
 #include <strings.h>
+
+#define FIELD_READS_AS(field, literal)                                                             \
+	((field)->name_length == sizeof(literal) - 1 && reads_as((field)->name, literal))
+
+/* Behind CGI and its heirs, '_' and '-' in a field's name are the same. */
+static bool reads_as(const char *name, const char *wanted)
+{
+	for (; *wanted; name++, wanted++)
+		if ((*name == '_' ? '-' : tolower((unsigned char)*name)) != *wanted)
+			return false;
+	return true;
+}
 
 const char *judge_authority(struct head *head, const struct destination *destination)
 {
@@ -86,6 +101,48 @@ static bool hides_requests(const char *protocols)
 	       strcasestr(protocols, "tls");
 }
 
+static bool note_override(struct exchange *exchange, const char *method)
+{
+	if (!*method)
+		return true;
+	if (!nghttp2_check_method((const uint8_t *)method, strlen(method)))
+		return false;
+	if (exchange->override)
+		return strcasecmp(exchange->override, method) == 0;
+	exchange->override = head_copy(&exchange->heads[REQUEST], method, strlen(method));
+	return true;
+}
+
+/*
+ * Many servers let a field, or `_method` in the query, stand in for the method, and some let a
+ * field stand in for the path. Returns false unless they all name one method.
+ */
+static bool heed_overrides(struct exchange *exchange, struct head *head)
+{
+	AUTO(buffer_clear) struct buffer key = { 0 };
+	AUTO(buffer_clear) struct buffer value = { 0 };
+	uint32_t kept = 0;
+	bool agree = true;
+
+	for (uint32_t i = 0; i < head->field_count; i++) {
+		const struct field *field = &head->fields[i];
+
+		if (FIELD_READS_AS(field, "x-http-method-override") ||
+		    FIELD_READS_AS(field, "x-http-method") ||
+		    FIELD_READS_AS(field, "x-method-override"))
+			agree &= note_override(exchange, field->value);
+		if (!FIELD_READS_AS(field, "x-original-url") &&
+		    !FIELD_READS_AS(field, "x-rewrite-url"))
+			head->fields[kept++] = *field;
+	}
+	head->field_count = kept;
+
+	for (const char *cursor = head->query; query_next(&cursor, &key, &value);)
+		if (strcasecmp(buffer_text(&key), "_method") == 0)
+			agree &= note_override(exchange, buffer_text(&value));
+	return agree;
+}
+
 static bool enforce(struct exchange *exchange)
 {
 	const struct decision *decision = &exchange->decision;
@@ -95,7 +152,8 @@ static bool enforce(struct exchange *exchange)
 		return true;
 
 	refusal.detail =
-		head_printf(&exchange->heads[REQUEST], "%s %s %s", exchange->request.method,
+		head_printf(&exchange->heads[REQUEST], "%s%s%s %s %s", exchange->request.method,
+			    exchange->override ? " as " : "", exchange->override ?: "",
 			    exchange->target.path, policy_reason_text(decision->reason));
 	refusal.flags = session_denial_flags(decision);
 	if (decision->verdict == POLICY_AUDIT || exchange->session->observed) {
@@ -106,11 +164,27 @@ static bool enforce(struct exchange *exchange)
 	return false;
 }
 
+/* The server may or may not heed an override, so both methods must pass. */
 static struct decision evaluate(const struct exchange *exchange)
 {
+	struct policy_request overridden = exchange->request;
+	struct decision decision, other;
+
 	if (!exchange->session->granted)
 		return (struct decision){ .verdict = POLICY_AUDIT, .reason = POLICY_NO_RULE };
-	return evaluate_request(&exchange->session->policy, &exchange->request);
+	decision = evaluate_request(&exchange->session->policy, &exchange->request);
+	if (!exchange->override || decision.verdict != POLICY_ALLOW)
+		return decision;
+
+	overridden.method = exchange->override;
+	other = evaluate_request(&exchange->session->policy, &overridden);
+	/* No body says what a DELETE on an MCP endpoint would remove. */
+	if (other.needs_operations && strcmp(exchange->override, "DELETE") == 0)
+		other = (struct decision){ .verdict = POLICY_DENY,
+					   .reason = POLICY_WRONG_METHOD,
+					   .rule = other.rule,
+					   .endpoint = other.endpoint };
+	return other.verdict == POLICY_ALLOW ? decision : other;
 }
 
 bool judge_request(struct exchange *exchange)
@@ -131,14 +205,21 @@ bool judge_request(struct exchange *exchange)
 	head->query = target->query;
 	if (head->upgrade && (head->has_body || hides_requests(head->upgrade)))
 		head->upgrade = NULL;
+	/* As one offer of several, its messages would pass as bytes of no known form. */
+	if (head->upgrade && strcasestr(head->upgrade, "websocket"))
+		head->upgrade = "websocket";
 	exchange->request.target = target;
 	exchange->request.upgrade = head->upgrade;
 	if (!check_authority(exchange, head))
 		return false;
+	if (exchange->session->granted && exchange->session->policy.inspected &&
+	    !heed_overrides(exchange, head))
+		return refuse_malformed(exchange, "the override of the method is ambiguous");
 
 	exchange->decision = evaluate(exchange);
 	if (!enforce(exchange))
 		return false;
+	exchange->routed = exchange->session->route;
 	if (exchange->session->granted)
 		filters_install(exchange);
 	return !exchange->over;
@@ -156,6 +237,8 @@ static bool lacks_filters(const struct exchange *exchange, const struct decision
 	const struct decision *new = &exchange->decision;
 	enum protocol protocol = protocol_of(new);
 
+	if (exchange->session->route && !exchange->routed)
+		return true;
 	if (exchange->ended[REQUEST] && !exchange->request.upgrade)
 		return false;
 	if (exchange->session->policy.middlewares && !old_middlewares)
@@ -183,15 +266,15 @@ void judge_again(struct exchange *exchange, uint32_t old_middlewares)
 				.detail =
 					"the new policy inspects what this request has already begun to send",
 				.rule = exchange->decision.rule });
-	else if (exchange->legs[RESPONSE] && !exchange->rerouted &&
-		 !session_may_reach(exchange->session, &exchange->peer))
+	else
+		pipeline_reloaded(exchange);
+
+	if (exchange->legs[RESPONSE] && !session_may_reach(exchange->session, &exchange->peer))
 		exchange_refuse(
 			exchange,
 			&(struct refusal){
 				.error = "ssrf_denied",
 				.detail = "the new policy refuses the upstream's address" });
-	else
-		pipeline_reloaded(exchange);
 }
 
 void judge_log_allowed(struct exchange *exchange)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "controller/proxy/keyring.h"
 
+#include "common/inference.h"
 #include "controller/proxy/echo.h"
 
 #define ROUTE_PLACEHOLDER "[CREDENTIAL]"
@@ -91,4 +92,13 @@ const struct credential *keyring_find(const struct keyring *keyring, const char 
 			return credential;
 	}
 	return NULL;
+}
+
+const struct model_route *keyring_route_for(const struct keyring *keyring, const char *host)
+{
+	const struct model_route *route = keyring ? keyring->route : NULL;
+
+	return route && (streq(host, INFERENCE_HOST) || streq(host, route->vendor_host ?: ""))
+		       ? route
+		       : NULL;
 }

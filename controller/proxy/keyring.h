@@ -41,5 +41,8 @@ int keyring_new(json_t *document, struct keyring **ret_keyring);
 struct keyring *keyring_ref(struct keyring *keyring);
 void keyring_unref(struct keyring *keyring);
 
+/* The route that takes the calls to this host, or NULL. */
+const struct model_route *keyring_route_for(const struct keyring *keyring, const char *host);
+
 const struct credential *keyring_find(const struct keyring *keyring, const char *key,
 				      size_t length);

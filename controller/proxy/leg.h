@@ -39,9 +39,11 @@ struct exchange {
 	struct head trailers[DIRECTIONS];
 
 	struct policy_request request;
+	const char *override; /* Another method that the request asks to be taken for, or NULL. */
 	struct decision decision;
 	const char *summary;
 	struct destination destination;
+	bool routed; /* It has the filter of an inference route, which will reroute it. */
 	bool rerouted;
 	bool http2_client;
 	bool violation_logged;

@@ -193,7 +193,7 @@ static void use(struct upstream *upstream, struct exchange *exchange)
 
 static bool suits(struct upstream *upstream, struct exchange *exchange)
 {
-	if (!exchange->rerouted && !session_may_reach(exchange->session, &upstream->peer))
+	if (!session_may_reach(exchange->session, &upstream->peer))
 		return false;
 	if (upstream->ops->has_room)
 		return !upstream->origin->avoids_http2 && upstream->ops->has_room(upstream);
@@ -252,7 +252,7 @@ static void dial_for(struct exchange *exchange)
 	struct dial_plan plan = {
 		.session = exchange->session,
 		.destination = exchange->destination,
-		.rerouted = exchange->rerouted,
+
 		.applications = APPLICATION_HTTP1 | (offers_http2 ? APPLICATION_HTTP2 : 0),
 		.may_forward = !origin->key.tls && !offers_http2 && !exchange->outgoing->upgrade,
 		.resume = origin->resumable,

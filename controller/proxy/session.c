@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "controller/proxy/session.h"
 
+#include "common/inference.h"
 #include "controller/proxy/authority.h"
 #include "controller/proxy/judge.h"
+#include "controller/proxy/keyring.h"
 #include "controller/proxy/log.h"
 #include "controller/proxy/opening.h"
 #include "controller/proxy/pool.h"
@@ -48,7 +50,8 @@ static void add_paths(struct policy_identity *identity, const struct image *imag
 		      struct audit_text paths, enum path_kind kind)
 {
 	for (size_t at = 0; at < paths.size; at += strlen(paths.data + at) + 1)
-		policy_identity_add(identity, image, paths.data + at, kind);
+		if (!streq(paths.data + at, INFERENCE_BINARY))
+			policy_identity_add(identity, image, paths.data + at, kind);
 }
 
 static struct decision evaluate(const struct session *session, const char *name,
@@ -100,12 +103,40 @@ uint8_t session_denial_flags(const struct decision *decision)
 	}
 }
 
+/*
+ * By host alone, so that no other rule lets a byte through to a diverted vendor. The route has only
+ * its own rule to reach the back end with, so no other keeps it open past a flow rule.
+ */
+static void apply_route(struct session *session, struct decision *decision)
+{
+	const struct tenant *tenant = session->tenant;
+	const struct image *image = tenant->policy.image;
+	struct policy_identity identity = { .marks = tenant->marks };
+	struct decision onward;
+
+	session->route = keyring_route_for(tenant->policy.keyring, session->host);
+	if (decision->verdict != POLICY_ALLOW || (session->observed && !session->decrypted))
+		session->route = NULL;
+	if (!session->route)
+		return;
+
+	policy_identity_add(&identity, image, INFERENCE_BINARY, PATH_INVOKED);
+	onward = evaluate_connect(image, &identity, session->route->destination.host,
+				  session->route->destination.port, &session->backend);
+	session->policy.middlewares |= session->backend.middlewares;
+	if (onward.verdict != POLICY_ALLOW) {
+		*decision = onward;
+		session->route = NULL;
+	}
+}
+
 /* Judges the session's host by the tenant's present policy. */
 static bool apply_policy(struct session *session)
 {
 	struct decision decision =
 		evaluate(session, session->by_address ? NULL : session->host, &session->policy);
 
+	apply_route(session, &decision);
 	session->has_peer = false;
 	session->granted = decision.verdict == POLICY_ALLOW;
 	session->judged = session->granted || session->observed;
@@ -145,6 +176,8 @@ enum policy_stream session_stream(const struct session *session)
 
 	if (!session->granted)
 		return STREAM_OPAQUE;
+	if (session->route)
+		return STREAM_SNIFF;
 	/* An attached process was never given the CA. */
 	if (policy->stream == STREAM_SNIFF && session->attached && !policy->restricted &&
 	    !session->decrypted && !session->tenant->policy.decrypt_attached)
@@ -154,8 +187,14 @@ enum policy_stream session_stream(const struct session *session)
 
 bool session_may_relay(const struct session *session)
 {
-	return session->judged && (session->observed || session_stream(session) != STREAM_SNIFF ||
-				   !(session->policy.inspected || session->policy.restricted));
+	return session->judged && !session->route &&
+	       (session->observed || session_stream(session) != STREAM_SNIFF ||
+		!(session->policy.inspected || session->policy.restricted));
+}
+
+static const struct policy_connection *upstream_policy(const struct session *session)
+{
+	return session->route ? &session->backend : &session->policy;
 }
 
 static bool may_reach(const struct session *session, const struct peer *peer)
@@ -168,17 +207,26 @@ static bool may_reach(const struct session *session, const struct peer *peer)
 		       (!peer->known || class == ADDRESS_PUBLIC || class == ADDRESS_INTERNAL);
 	if (!peer->known)
 		return !session_is_held_to_ranges(session);
-	if (session->by_address)
+	if (session->by_address && !session->route)
 		return IN6_ARE_ADDR_EQUAL(&peer->address, &session->dialled);
-	if (session->policy.loopback)
+	if (upstream_policy(session)->loopback)
 		return class == ADDRESS_LOOPBACK;
-	return evaluate_address(&session->policy, &peer->address);
+	return evaluate_address(upstream_policy(session), &peer->address);
+}
+
+bool session_leads_to_loopback(const struct session *session)
+{
+	const char *host = session->route ? session->route->destination.host : session->host;
+	struct in6_addr literal;
+
+	return session->granted && upstream_policy(session)->loopback &&
+	       address_parse(host, &literal) != 0;
 }
 
 bool session_is_held_to_ranges(const struct session *session)
 {
 	/* Endpoints that share a host and port have the same ranges. */
-	return session->granted && session->policy.first->reach == REACH_RANGES;
+	return session->granted && upstream_policy(session)->first->reach == REACH_RANGES;
 }
 
 bool session_may_reach(struct session *session, const struct peer *peer)
@@ -213,11 +261,15 @@ void session_recheck(struct session *session)
 	struct exchange *exchange, *next;
 
 	if (session->tenant->policy.quarantined) {
+		session->route = NULL;
 		cut(session);
 		return;
 	}
-	if (!session->judged)
+	if (!session->judged) {
+		/* A refusal may have left it, and it lies in the old image. */
+		session->rule = NULL;
 		return;
+	}
 	if (!apply_policy(session) || (session->relayed && !relay_may_stay(session))) {
 		cut(session);
 		return;

@@ -7,6 +7,7 @@
 #include "controller/proxy/tenant.h"
 #include "policy-compiler/evaluate.h"
 
+struct model_route;
 struct osbpf_flow;
 
 /* Where an upstream connection really leads, for checking it again. */
@@ -21,6 +22,10 @@ struct session {
 	struct policy_connection policy;
 	struct destination destination;
 	const char *rule;
+	/* If an inference route takes this host: the route, and the policy's match for its back
+	 * end. */
+	const struct model_route *route;
+	struct policy_connection backend;
 
 	/* The process. */
 	uint32_t pid;
@@ -74,6 +79,8 @@ enum policy_stream session_stream(const struct session *session);
 /* Whether bytes that the proxy does not understand may pass. */
 bool session_may_relay(const struct session *session);
 bool session_may_reach(struct session *session, const struct peer *peer);
+/* Whether its upstream is this host's loopback, whatever the name would resolve to. */
+bool session_leads_to_loopback(const struct session *session);
 /* Whether its endpoint has `allowed_ips`. */
 bool session_is_held_to_ranges(const struct session *session);
 

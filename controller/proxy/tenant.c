@@ -103,8 +103,10 @@ struct tenant *tenant_ref(struct tenant *tenant)
 
 void tenant_unref(struct tenant *tenant)
 {
-	if (--tenant->references == 0)
-		free(tenant);
+	if (--tenant->references)
+		return;
+	free(tenant->mcp_sessions);
+	free(tenant);
 }
 
 bool tenant_may_buffer(const struct tenant *tenant)

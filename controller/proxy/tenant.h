@@ -20,6 +20,7 @@ struct tenant {
 	uint32_t marks; /* Of flow rules; what its sessions were last judged with. */
 	struct session *sessions;
 	struct origin *origins;
+	struct mcp_sessions *mcp_sessions; /* One block, or NULL. */
 	/* Each is held to its limit in limits.h. */
 	unsigned int sockets;
 	unsigned int exchanges;

@@ -96,6 +96,33 @@ def test_unknown_placeholder_and_stripped_tls_fail(box, site):
     assert site.connections == 0
 
 
+@pytest.mark.parametrize("port, fields, sent", [
+    (8000, {"ports": [8000]}, False),
+    (80, {"ports": [80, 443]}, False),
+    (80, {"ports": [80]}, True),
+    (8000, {"ports": [8000], "allow_plaintext_credentials": True}, True),
+])
+def test_only_the_profile_can_choose_plain_http(sandbox, providers, internet, port, fields, sent):
+    site = internet.site("api.example", tls=False, port=port)
+    providers.add(profile({"host": site.name, "access": "full", **fields})).check()
+    box = sandbox(args=ATTACHED)
+
+    assert box.curl(site.url).status == 200
+    reply = box.curl(*BEARER, site.url)
+    assert (site.requests[-1].headers["Authorization"] == f"Bearer {SECRET}") == sent
+    assert ("allow_plaintext_credentials" in reply.body) != sent
+
+
+def test_placeholders_cannot_multiply_without_bound(sandbox, providers, site):
+    providers.add(profile(site), API_KEY="k" * 8000).check()
+    box = sandbox(args=ATTACHED)
+
+    assert box.curl("-H", f"X-Key: {f'{PLACEHOLDER} ' * 2}", site.url).status == 200
+    assert site.requests[0].headers["X-Key"] == " ".join(["k" * 8000] * 2)
+    assert box.curl("-H", f"X-Key: {f'{PLACEHOLDER} ' * 20}", site.url).status == 413
+    assert len(site.requests) == 1
+
+
 def test_policy_binds_a_profile_without_endpoints(sandbox, providers, internet, site):
     other = internet.site("other.example")
     providers.add(profile(binaries=())).check()

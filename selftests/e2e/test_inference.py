@@ -7,7 +7,8 @@ import threading
 import pytest
 
 from harness.clients import CURL
-from harness.instance import endpoint
+from harness.dialler import Dialler, read_until
+from harness.instance import endpoint, policy, policy_file
 from harness.internet import INTERNAL
 from harness.providers import SECRET, Providers, profile
 from harness.web import Response
@@ -110,3 +111,76 @@ def test_url_names_a_plain_back_end_and_its_base_path(sandbox, providers, intern
     route(box, "--url", f"{site.url}/openai/v1/").check()
     assert box.curl(*CALL, f"{LOCAL}/v1/embeddings").body == "POST /openai/v1/embeddings"
     assert site.requests[0].headers["Api-Key"] == SECRET
+
+
+def test_no_port_or_protocol_of_a_diverted_vendor_is_reached(sandbox, internet, backend_site):
+    heard = []
+    for port in (80, 7000, 7001):
+        internet.tcp("api.vendor.example", port, lambda peer: peer.sendall(b"hello\n"))
+    box = sandbox(endpoints=[endpoint("api.vendor.example", 80),
+                             endpoint("api.vendor.example", 7000, tls="skip"),
+                             endpoint("api.vendor.example", 7001, protocol="tcp")])
+
+    for diverted in (False, True):
+        if diverted:
+            route(box, "--host", "api.vendor.example").check()
+        for port in (80, 7000, 7001):
+            with Dialler(box).tcp("api.vendor.example", port) as connection:
+                connection.sendall(b"\0data\n")
+                heard.append(read_until(connection, b"\n") == b"hello\n")
+    assert heard == [True] * 3 + [False] * 3
+
+
+def test_the_profile_limits_the_route(sandbox, providers, internet):
+    site = internet.site("models.example", network=INTERNAL)
+    rules = [{"allow": {"method": "POST", "path": "/v1/embeddings"}}]
+    providers.add(profile(endpoint(site, rules=rules))).check()
+    box = sandbox()
+    route(box).check()
+
+    assert box.curl(*CALL, f"{LOCAL}/v1/embeddings").status == 200
+    assert "provider 'mock'" in box.curl(*CALL, f"{LOCAL}/v1/messages").json()["detail"]
+    providers.add(profile(endpoint(site, rules=rules, allowed_ips=["192.0.2.0/24"]))).check()
+    assert box.curl(*CALL, f"{LOCAL}/v1/embeddings").json()["error"] == "ssrf_denied"
+    assert site.seen == ["POST /v1/embeddings"]
+
+
+def test_status_and_boundaries_see_the_back_end(sandbox, backend_site):
+    def bounded(*hosts):
+        allowed = policy(endpoints=[endpoint(host) for host in hosts], binaries=["/**"])
+        return sandbox(args=["--boundary", policy_file(allowed)])
+
+    refused = route(bounded("inference.local"))
+    assert refused.returncode == 2 and "exceeds the boundary" in refused.stderr, refused
+    assert backend_site.name in refused.stderr
+
+    box = bounded("inference.local", backend_site.name)
+    route(box).check()
+    assert box.curl(f"{LOCAL}/v1/models").status == 200
+    assert backend_site.name in box.verb("status").check()
+
+
+def test_the_redactor_of_the_back_end_covers_routed_calls(sandbox, backend_site):
+    box = sandbox(network_middlewares={"records": {
+        "middleware": "openshell/regex", "endpoints": {"include": [backend_site.name]},
+        "config": {"mode": "redact", "patterns": [r"MRN-\d+"]}}})
+    route(box).check()
+
+    assert box.curl("-d", '{"input": "MRN-1234"}', f"{LOCAL}/v1/embeddings").status == 200
+    assert backend_site.requests[0].json()["input"] == "[REDACTED]"
+
+
+@pytest.mark.guest("6.12", only=True)
+@pytest.mark.parametrize("kept, status", [("_inference", 200), ("vendor", 0)])
+def test_only_its_own_rule_keeps_a_route_past_a_flow_rule(sandbox, backend_site, place, kept,
+                                                          status):
+    record = place("/data/record", "text")
+    vendor = {"endpoints": [endpoint("api.vendor.example", access="full")],
+              "binaries": [{"path": CURL}]}
+    box = sandbox(read_only=["/data"], network_policies={"vendor": vendor},
+                  flow_rules={"records": {"after_reading": ["/data"], "keep_network": [kept]}})
+    route(box, "--host", "api.vendor.example").check()
+
+    assert box.probe("read", record).errno == 0
+    assert box.curl(*CALL, "https://api.vendor.example/v1/messages").status == status
+    assert len(backend_site.requests) == (status == 200)

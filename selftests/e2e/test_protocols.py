@@ -11,6 +11,7 @@ from harness.clients import PYTHON, outside
 from harness.instance import endpoint
 from harness.process import ROOT
 from harness.providers import WebSocketClient, WebSocketEcho
+from harness.web import Response
 
 KEY = "sk-madeUpMadeUpMadeUp"
 
@@ -150,6 +151,21 @@ def test_mcp_tools_and_arguments(sandbox, site):
         call = rpc("tools/call", name=tool, arguments=arguments)
         assert post(box, site, call, version).status == status, call
     box.denial("tools/call write")
+
+
+def test_mcp_delete_ends_only_a_session_that_was_opened_there(sandbox, site):
+    site.handler = lambda request: Response(headers={"Mcp-Session-Id": "one"})
+    box = sandbox(endpoints=[endpoint(site, protocol="mcp", rules=allow({"method": "initialize"}))])
+
+    def delete(session, path=""):
+        return box.curl("-XDELETE", f"-HMcp-Session-Id: {session}", site.url + path).status
+
+    assert delete("one") == 405
+    assert post(box, site, rpc("initialize")).status == 200
+    assert [delete("two"), delete("one", "/repos/ours"), delete("one", "/?id=1")] == [405] * 3
+    assert post(box, site, rpc("initialize"), "-HX-HTTP-Method: DELETE").status == 403
+    assert delete("one") == 200
+    assert site.seen == ["POST /", "DELETE /"]
 
 
 def test_mcp_revisions(sandbox, site):

@@ -5,6 +5,7 @@ import base64
 import contextlib
 import select
 import socket
+import urllib.parse
 
 import pytest
 
@@ -74,6 +75,21 @@ def test_login_private_ca_and_bypass_list(new_osbpf, internet, workdir, scheme):
                              "GET http://plain.example/"]
     assert "Proxy-Authorization" not in secure.requests[0].headers
     assert "p%40ss" not in box.run("env").check() + box.verb("logs").check()
+
+
+def test_plain_http_keeps_its_port_and_does_not_give_the_login_away(new_osbpf, internet):
+    def quote_the_request(client):
+        head = read_until(client)
+        page = head + urllib.parse.quote(head).encode()
+        client.sendall(b"HTTP/1.1 503 No\r\nContent-Length: %d\r\n\r\n%s" % (len(page), page))
+
+    internet.tcp(PROXY, 3128, quote_the_request, network=INTERNAL)
+    osbpf = new_osbpf({"http_proxy": f"me:password@{PROXY}:3128"}).start()
+    box = osbpf.sandbox(endpoints=[endpoint("plain.example", 8080)])
+
+    page = box.curl("-HHost: plain.example", "http://plain.example:8080/").body
+    assert page.startswith("GET http://plain.example:8080/ ")
+    assert page.count("[LOGIN]") == 2 and base64.b64encode(b"me:password")[:12].decode() not in page
 
 
 def test_a_refused_login_is_explained(new_osbpf, internet):

@@ -87,6 +87,32 @@ def test_a_refused_upload_of_any_size_gets_its_answer(sandbox, internet, workdir
         assert (reply.exit_status, reply.json()["error"]) == (0, "policy_denied"), size
 
 
+def test_a_request_cannot_name_another_method_or_path(sandbox, internet):
+    site = internet.site(HOST)
+    box = sandbox(endpoints=[endpoint(site, access="read-write")])
+
+    for field in ("X-HTTP-Method-Override", "x_http_method", "X-Method-Override"):
+        assert box.curl("-dx", f"-H{field}: PATCH", site.url).status == 200
+        assert "POST as DELETE" in box.curl("-dx", f"-H{field}: DELETE", site.url).json()["detail"]
+    assert box.curl("-dx", f"{site.url}/?%5Fmethod=delete").status == 403
+    assert box.curl("-HX-HTTP-Method: PUT", f"{site.url}/?_method=DELETE").status == 400
+    assert box.curl("-HX-HTTP-Method: DELETE, PUT", site.url).status == 400
+    assert box.curl("-HX-Original-URL: /admin", "-HX-Rewrite-URL: /admin", site.url).status == 200
+    assert len(site.requests) == 4 and "admin" not in str(site.requests[-1].headers)
+
+
+def test_websocket_is_not_offered_among_other_upgrades(scripted):
+    heads = queue.Queue()
+
+    def upstream(connection):
+        heads.put(read_until(connection))
+        connection.sendall(OK)
+
+    round_trip(scripted(upstream),
+               request(HOST, "GET", "/", "Connection: Upgrade", "Upgrade: other, WebSocket"))
+    assert b"\r\nUpgrade: websocket\r\n" in heads.get()
+
+
 def test_only_what_was_judged_is_forwarded(scripted):
     heads = queue.Queue()
 
