@@ -4,6 +4,8 @@
 
 /* Relative to the state directory. Holds nothing secret. */
 #define TRUST_DIRECTORY "ca"
+/* The same directory in a container, whose /dev can be added to even if its root is read-only. */
+#define TRUST_CONTAINER_DIRECTORY "/dev/osbpf"
 
 /* The CA alone: NODE_EXTRA_CA_CERTS, DENO_CERT. */
 #define TRUST_CERTIFICATE "ca.pem"

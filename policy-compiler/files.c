@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /* `filesystem_policy` and `landlock`, with the working directory and the baseline, as one tree. */
 #include "common/file.h"
+#include "common/trust.h"
 #include "policy-compiler/builder.h"
 
 #define FILE_RULES_MAX 16384
@@ -43,6 +44,7 @@ static const struct preset_path baseline[] = {
 	{ "/proc", FILE_READ, 0 },
 	{ "/sys/devices/system/cpu", FILE_READ, 0 },
 	{ "/sys/fs/cgroup", FILE_READ, FILE_OWN_CGROUP },
+	{ TRUST_CONTAINER_DIRECTORY, FILE_READ, 0 },
 	{ "/dev/null", FILE_WRITE, 0 },
 	{ "/dev/zero", FILE_WRITE, 0 },
 	{ "/dev/full", FILE_WRITE, 0 },

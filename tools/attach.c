@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /* `attach`, and `detach`, which takes the same targets. */
 #include "common/cgroup.h"
+#include "tools/container.h"
 #include "tools/name_argument.h"
 
 #include <limits.h>
@@ -13,6 +14,7 @@ enum option_key {
 	OPTION_PID = 'p',
 	OPTION_DRY_RUN = 'n',
 	OPTION_AUDIT = UCHAR_MAX + 1,
+	OPTION_CONTAINER,
 	OPTION_NETWORK_ONLY,
 	OPTION_DECRYPT,
 	OPTION_JSON,
@@ -21,6 +23,7 @@ enum option_key {
 static const struct argp_option target_options[] = {
 	{ "cgroup", OPTION_CGROUP, "PATH", .doc = "A cgroup, with all below it" },
 	{ "pid", OPTION_PID, "PID", .doc = "A process, with its descendants" },
+	{ "container", OPTION_CONTAINER, "ID", .doc = "The cgroup of a running container" },
 	{},
 };
 
@@ -28,7 +31,7 @@ static const struct argp_option attach_options[] = {
 	{ "dry-run", OPTION_DRY_RUN, .doc = "Show what would be cut, and change nothing" },
 	{ "audit", OPTION_AUDIT, .doc = "Log what would be refused, and refuse nothing" },
 	{ "network-only", OPTION_NETWORK_ONLY,
-	  .doc = "Confine IP traffic alone; needs no BPF-LSM, and takes only --cgroup" },
+	  .doc = "Confine IP traffic alone; needs no BPF-LSM, and takes no --pid" },
 	{ "decrypt", OPTION_DECRYPT,
 	  .doc = "Decrypt every endpoint, as `run` does; the processes must trust `osbpf ca`" },
 	{ "json", OPTION_JSON, .doc = "Print the report as JSON" },
@@ -58,14 +61,29 @@ static void set_cgroup(const struct argp_state *state, struct message *request, 
 			    real && cgroup_id(real, &id) == 0 ? real : text);
 }
 
+static void set_container(const struct argp_state *state, struct message *request, const char *id)
+{
+	struct failure failure;
+	char cgroup[PATH_MAX];
+
+	if (container_find(id, cgroup, &failure)) {
+		report("%s", failure.text);
+		exit(EXIT_FAILURE);
+	}
+	client_set_argument(state, request->body, "cgroup", cgroup);
+}
+
 static error_t parse_target(int key, char *argument, struct argp_state *state)
 {
 	struct message *request = state->input;
 	bool given =
 		json_object_get(request->body, "cgroup") || json_object_get(request->body, "pid");
+	bool is_target = key == OPTION_CGROUP || key == OPTION_PID || key == OPTION_CONTAINER;
 
-	if (key == ARGP_KEY_END ? !given : given && (key == OPTION_CGROUP || key == OPTION_PID))
-		argp_error(state, "give one target, with --cgroup or --pid");
+	if (key == ARGP_KEY_END ? !given : given && is_target)
+		argp_error(state, "give one target, with --cgroup, --pid or --container");
+	else if (key == OPTION_CONTAINER)
+		set_container(state, request, argument);
 	else if (key == OPTION_CGROUP)
 		set_cgroup(state, request, argument);
 	else if (key == OPTION_PID)
@@ -146,7 +164,7 @@ static int attach_main(int argc, char **argv)
 {
 	const struct argp target = { .options = target_options, .parser = parse_target };
 	const struct argp_child children[] = { { .argp = &target }, {} };
-	const struct argp argp = { attach_options, parse_attach, "NAME (--cgroup PATH | --pid PID)",
+	const struct argp argp = { attach_options, parse_attach, "NAME (--cgroup PATH | --pid PID | --container ID)",
 				   "Confine running processes in a loaded sandbox.",
 				   .children = children };
 	AUTO(message_clear) struct message request = client_request("attach");
@@ -170,7 +188,7 @@ COMMAND("attach", "Confine running processes", attach_main);
 
 static int detach_main(int argc, char **argv)
 {
-	const struct argp argp = { target_options, parse_target, "NAME (--cgroup PATH | --pid PID)",
+	const struct argp argp = { target_options, parse_target, "NAME (--cgroup PATH | --pid PID | --container ID)",
 				   .doc = "Undo an attach." };
 	AUTO(message_clear) struct message request = client_request("detach");
 

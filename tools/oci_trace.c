@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "tools/oci_trace.h"
+
+#include <elf.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+
+#if defined(__x86_64__)
+#define THIRD_ARGUMENT(registers) (registers).rdx
+#elif defined(__aarch64__)
+#define THIRD_ARGUMENT(registers) (registers).regs[2]
+#else
+#error "Name the register that holds a system call's third argument."
+#endif
+
+#define SYSTEM_CALL_STOP (SIGTRAP | 0x80)
+#define EVENT_SHIFT 16
+
+int oci_trace_start(pid_t setup)
+{
+	const long options = PTRACE_O_EXITKILL | PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEFORK |
+			     PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT;
+
+	/* Once interrupted, it runs no further instruction until this process lets it. */
+	if (ptrace(PTRACE_SEIZE, setup, NULL, options) < 0 ||
+	    ptrace(PTRACE_INTERRUPT, setup, NULL, NULL) < 0)
+		return -errno;
+	return 0;
+}
+
+static bool is_entering_execve(pid_t tid, struct held_exec *ret_exec)
+{
+	struct __ptrace_syscall_info call;
+
+	if (ptrace(PTRACE_GET_SYSCALL_INFO, tid, sizeof(call), &call) < 0 ||
+	    call.op != PTRACE_SYSCALL_INFO_ENTRY || call.entry.nr != SYS_execve)
+		return false;
+	*ret_exec = (struct held_exec){ tid, call.stack_pointer, call.entry.args[2] };
+	return true;
+}
+
+int oci_trace_next_exec(pid_t setup, struct held_exec *ret_exec)
+{
+	for (;;) {
+		int status, event;
+		long signal;
+		pid_t tid = TEMP_FAILURE_RETRY(waitpid(-1, &status, __WALL));
+
+		if (tid < 0)
+			return -errno;
+		if (!WIFSTOPPED(status))
+			continue;
+		event = status >> EVENT_SHIFT;
+		signal = WSTOPSIG(status);
+		if (event == PTRACE_EVENT_EXEC)
+			return -EPROTO;
+		/* Other threads are not traced. An exec by one of them waits for this one to end. */
+		if (event == PTRACE_EVENT_EXIT && tid == setup)
+			kill(setup, SIGKILL);
+		if (signal == SYSTEM_CALL_STOP && is_entering_execve(tid, ret_exec))
+			return 0;
+		if (event || signal == SYSTEM_CALL_STOP)
+			signal = 0;
+		if (ptrace(PTRACE_SYSCALL, tid, NULL, signal) < 0 && errno != ESRCH)
+			return -errno;
+	}
+}
+
+int oci_trace_set_environment(const struct held_exec *exec, uint64_t address)
+{
+	struct user_regs_struct registers;
+	struct iovec buffer = { &registers, sizeof(registers) };
+
+	if (ptrace(PTRACE_GETREGSET, exec->tid, (long)NT_PRSTATUS, &buffer) < 0)
+		return -errno;
+	THIRD_ARGUMENT(registers) = address;
+	return ptrace(PTRACE_SETREGSET, exec->tid, (long)NT_PRSTATUS, &buffer) < 0 ? -errno : 0;
+}
+
+int oci_trace_release(const struct held_exec *exec)
+{
+	return ptrace(PTRACE_DETACH, exec->tid, NULL, NULL) < 0 ? -errno : 0;
+}
