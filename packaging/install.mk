@@ -1,6 +1,8 @@
 # `make install`. Included by the Makefile.
 
 ROOT = $(DESTDIR)$(PREFIX)
+# Podman does not look below /usr/local, and ignores the annotation of a hook that it cannot find.
+HOOKS_DIR ?= $(PREFIX:/usr/local=/usr)/share/containers/oci/hooks.d
 MAN_PAGES := $(BUILD)/man/osbpf.1 $(BUILD)/man/osbpf-run.1 $(BUILD)/man/osbpf-attach.1 \
 	$(BUILD)/man/osbpf-policy.5
 
@@ -30,5 +32,7 @@ install: all
 	install -D -m 644 packaging/osbpf.sysusers $(ROOT)/lib/sysusers.d/osbpf.conf
 	install -d $(ROOT)/lib/systemd/system $(ROOT)/share/osbpf
 	sed 's|@PREFIX@|$(PREFIX)|' packaging/osbpf.service > $(ROOT)/lib/systemd/system/osbpf.service
+	sed 's|@PREFIX@|$(PREFIX)|' packaging/oci-hook.json | \
+		install -D -m 644 /dev/stdin $(DESTDIR)$(HOOKS_DIR)/osbpf.json
 	cp -R --no-preserve=mode examples docs/policy.schema.json $(ROOT)/share/osbpf
 	chmod -R u=rwX,go=rX $(ROOT)/share/osbpf $(ROOT)/lib/systemd/system/osbpf.service

@@ -11,6 +11,7 @@
 #include "tools/client.h"
 #include "tools/container.h"
 #include "tools/oci_environment.h"
+#include "tools/oci_stderr.h"
 #include "tools/oci_trust.h"
 
 #include <sha2.h>
@@ -76,7 +77,8 @@ static int read_annotations(struct container *container)
 	json_t *value;
 
 	json_object_foreach((json_t *)container->annotations, name, value)
-		if (is_ours(name) && !streq(name, ANNOTATION_SANDBOX) && !streq(name, ANNOTATION_KEY))
+		if (is_ours(name) && !streq(name, ANNOTATION_SANDBOX) &&
+		    !streq(name, ANNOTATION_KEY))
 			return refuse("unknown annotation '%s'; there are " ANNOTATION_SANDBOX
 				      " and " ANNOTATION_KEY,
 				      name);
@@ -85,7 +87,8 @@ static int read_annotations(struct container *container)
 			return refuse("a container with the annotation %s cannot be confined",
 				      handler_annotations[i]);
 	container->sandbox = json_get_string(container->annotations, ANNOTATION_SANDBOX);
-	return container->sandbox ? 0 : refuse("name a sandbox in the annotation " ANNOTATION_SANDBOX);
+	return container->sandbox ? 0
+				  : refuse("name a sandbox in the annotation " ANNOTATION_SANDBOX);
 }
 
 /* Whether a link in /proc/PID leads where this process's own does. */
@@ -108,22 +111,6 @@ static int open_in_proc(pid_t pid, const char *name)
 	return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
-static void use_stderr_of(const struct container *container)
-{
-	AUTO(close) int fd = pidfd_getfd(container->pidfd, STDERR_FILENO, 0);
-
-	if (fd >= 0)
-		dup2(fd, STDERR_FILENO);
-}
-
-static bool stderr_is_discarded(void)
-{
-	struct stat ours, null;
-
-	return fstat(STDERR_FILENO, &ours) == 0 && stat("/dev/null", &null) == 0 &&
-	       S_ISCHR(ours.st_mode) && ours.st_rdev == null.st_rdev;
-}
-
 static int find_process(const json_t *state, struct container *container)
 {
 	const char *status = json_get_string(state, "status") ?: "";
@@ -136,9 +123,6 @@ static int find_process(const json_t *state, struct container *container)
 	container->pidfd = pidfd_open(container->pid, 0);
 	if (container->pidfd < 0)
 		return refuse("cannot find the container's process %d: %m", container->pid);
-	/* crun sends a hook's words nowhere. */
-	if (stderr_is_discarded())
-		use_stderr_of(container);
 	return 0;
 }
 
@@ -153,13 +137,15 @@ static int find_cgroup(const json_t *state, struct container *container)
 	return 0;
 }
 
-static int request_attach(const struct container *container, bool dry_run, struct message *ret_reply)
+static int request_attach(const struct container *container, bool dry_run,
+			  struct message *ret_reply)
 {
 	AUTO(message_clear) struct message request = client_request("attach");
 
-	if (json_object_update_new(request.body, json_pack("{ss ss sb sb}", "name", container->sandbox,
-							   "cgroup", container->cgroup, "decrypt",
-							   true, "dry_run", dry_run)))
+	if (json_object_update_new(request.body,
+				   json_pack("{ss ss sb sb}", "name", container->sandbox, "cgroup",
+					     container->cgroup, "decrypt", true, "dry_run",
+					     dry_run)))
 		return refuse("the cgroup %s is not valid UTF-8", container->cgroup);
 	return client_call(&request, CLIENT_NEEDS_RUNNING, ret_reply);
 }
@@ -185,9 +171,10 @@ static int check_key(const struct container *container)
 	int status = key_read(key);
 
 	if (!status && !streq(key, json_get_string(container->annotations, ANNOTATION_KEY) ?: ""))
-		return refuse("'%s' has credentials, so the container also needs the annotation " ANNOTATION_KEY
-			      "=$(osbpf oci-hook --key)",
-			      container->sandbox);
+		return refuse(
+			"'%s' has credentials, so the container also needs the annotation " ANNOTATION_KEY
+			"=$(osbpf oci-hook --key)",
+			container->sandbox);
 	return status;
 }
 
@@ -213,7 +200,7 @@ static int confine(const struct container *container)
 	AUTO(close) int root_fd = open_in_proc(container->pid, "root");
 
 	/* By now that may be a terminal. */
-	use_stderr_of(container);
+	oci_stderr_borrow(container->pidfd);
 	if (root_fd < 0)
 		return refuse("cannot open the container's root: %m");
 	return oci_trust_mount(container->pidfd, root_fd) ?: request_attach(container, false, NULL);
@@ -229,25 +216,29 @@ static int keep(const struct container *container)
 	while (!(err = oci_trace_next_exec(container->pid, &exec))) {
 		bool first_process = exec.tid == container->pid;
 
-		/* createContainer hooks are the host's programs; startContainer hooks the image's. */
+		/* createContainer hooks are the host's programs; startContainer hooks the image's.
+		 */
 		if (!confined && (first_process || !shares_with_us(exec.tid, "root"))) {
 			if (confine(container))
-				return refuse("the container cannot be confined, and is not started");
+				return refuse(
+					"the container cannot be confined, and is not started");
 			confined = true;
 		}
 		err = first_process ? oci_environment_set(&exec, container->variables) : 0;
 		if (err)
-			return refuse("cannot add to the container's environment: %s", strerror(-err));
+			return refuse("cannot add to the container's environment: %s",
+				      strerror(-err));
 		oci_trace_release(&exec);
 	}
 	if (err == -ECHILD)
 		return 0;
-	use_stderr_of(container);
+	oci_stderr_borrow(container->pidfd);
 	return refuse("lost track of the runtime (%s); only crun and runc are supported",
 		      strerror(-err));
 }
 
-/* The runtime waits until nothing holds the hook's output, and the engine until nothing holds its. */
+/* The runtime waits until nothing holds the hook's output, and the engine until nothing holds its.
+ */
 static void drop_descriptors(struct container *container)
 {
 	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -258,7 +249,7 @@ static void drop_descriptors(struct container *container)
 	closefrom(container->pidfd + 1);
 }
 
-/* Returns in both processes: in the hook once the container is held, and in the keeper when done. */
+/* Returns once the container is held. */
 static int start_keeper(struct container *container)
 {
 	int ready[2], err = -ECHILD;
@@ -271,15 +262,16 @@ static int start_keeper(struct container *container)
 		signal(SIGCHLD, SIG_DFL);
 		err = oci_trace_start(container->pid);
 		if (fd_write_all(ready[1], &err, sizeof(err)) || err)
-			return EXIT_FAILURE;
+			_exit(EXIT_FAILURE);
 		drop_descriptors(container);
-		return keep(container);
+		_exit(keep(container));
 	}
 	close(ready[1]);
 	if (TEMP_FAILURE_RETRY(read(ready[0], &err, sizeof(err))) < 0)
 		err = -errno;
 	close(ready[0]);
-	return err ? refuse("cannot hold the container's first process with ptrace: %s", strerror(-err))
+	return err ? refuse("cannot hold the container's first process with ptrace: %s",
+			    strerror(-err))
 		   : 0;
 }
 
@@ -290,15 +282,25 @@ static int run_hook(void)
 	AUTO(container_clear)
 	struct container container = { .annotations = json_object_get(state, "annotations"),
 				       .pidfd = -1 };
+	bool discarded;
+	int status;
 
 	if (!json_get_string(state, "id"))
 		return refuse("standard input is not the state of an OCI container: %s",
 			      state ? "it has no id" : error.text);
 	if (!asks_for_osbpf(container.annotations))
 		return 0;
-	return find_process(state, &container) ?: read_annotations(&container)
-	       ?: find_cgroup(state, &container) ?: check_confinable(&container)
-	       ?: gather_variables(&container) ?: start_keeper(&container);
+	if (find_process(state, &container))
+		return EXIT_FAILURE;
+	discarded = oci_stderr_is_discarded();
+	if (discarded)
+		oci_stderr_borrow(container.pidfd);
+	status = read_annotations(&container) ?: find_cgroup(state, &container)
+		 ?: check_confinable(&container) ?: gather_variables(&container)
+		 ?: start_keeper(&container);
+	if (status && discarded)
+		oci_stderr_refer_from_log();
+	return status;
 }
 
 static error_t parse_option(int key, char *argument UNUSED, struct argp_state *state)

@@ -11,7 +11,7 @@ import pytest
 
 from harness import process, wait_until
 from harness.clients import CURL
-from harness.containers import IMAGE_ROOTS, Podman, Runtime, make_root
+from harness.containers import IMAGE_ROOTS, Podman, Runtime, hook_definition, make_root
 from harness.instance import endpoint
 from harness.process import ROOT
 from harness.providers import PLACEHOLDER, SECRET, Providers, profile
@@ -34,8 +34,9 @@ def runtime(workdir, root, osbpf, cgroup):
 
 
 @pytest.fixture
-def podman(workdir, root, osbpf, cgroup):
-    return Podman(workdir, root, osbpf, cgroup)
+def podman(workdir, root, osbpf, cgroup, place):
+    place("/usr/share/containers/oci/hooks.d/osbpf.json", json.dumps(hook_definition(osbpf)))
+    return Podman(workdir, root, cgroup)
 
 
 @pytest.fixture
@@ -81,7 +82,7 @@ def test_the_hook_confines_an_annotated_container(runtime, name, box, site, atte
     inside = containers.prober(sandbox=box, namespaces=["network"])
     assert errnos(inside(*attempt) for attempt in attempts) == REFUSED
     assert containers("exec", containers.id, "cat", "/secret/file").returncode != 0
-    assert [member["path"] for member in members(box)] == [str(containers.cgroup)]
+    assert [member["cgroup"] for member in members(box)] == [str(containers.cgroup)]
     inside.close()
     assert members(box) == []
 

@@ -99,15 +99,12 @@ class Runtime(_Containers):
 
 
 class Podman(_Containers):
-    """With storage of its own, and the hook in its own hooks.d."""
+    """With storage of its own. It looks for the hook where it does by default."""
 
-    def __init__(self, directory, root, instance, cgroup):
-        (directory / "hooks.d").mkdir()
-        (directory / "hooks.d/osbpf.json").write_text(json.dumps(hook_definition(instance)))
+    def __init__(self, directory, root, cgroup):
         self.program = ["podman", "--root", directory / "storage", "--runroot", directory / "run",
-                        "--tmpdir", directory / "tmp", "--hooks-dir", directory / "hooks.d",
-                        "--storage-driver=vfs", "--cgroup-manager=cgroupfs",
-                        "--events-backend=none", "--runtime=crun"]
+                        "--tmpdir", directory / "tmp", "--storage-driver=vfs",
+                        "--cgroup-manager=cgroupfs", "--events-backend=none", "--runtime=crun"]
         self._options = ["--cgroup-parent", _from_top(cgroup), "--volume=/usr:/usr:ro",
                          "--network=host", "--log-driver=none", "--ulimit=host", "--rootfs", root]
 

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The Debian package, and its unit under systemd in a guest."""
 
+import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -37,6 +38,8 @@ def test_the_package_is_complete_and_hardened(package, tmp_path):
                  "share/bash-completion/completions/osbpf", "share/osbpf/policy.schema.json",
                  "share/osbpf/examples/policies/pypi.yaml"):
         assert (tmp_path / "usr" / path).stat().st_size > 100
+    hook = json.loads((tmp_path / "usr/share/containers/oci/hooks.d/osbpf.json").read_text())
+    assert hook["hook"]["path"] == "/usr/bin/osbpf"
 
     programs = [tmp_path / "usr/bin/osbpf", *tmp_path.glob("usr/libexec/osbpf/*")]
     assert len(programs) >= 4
