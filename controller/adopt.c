@@ -17,7 +17,6 @@ static int compile_again(struct sandbox *sandbox, struct failure *failure)
 	AUTO(draft_clear)
 	struct draft draft = { json_incref(sandbox->settings), json_incref(sandbox->sources), NULL,
 			       sandbox->uses_lsm };
-	AUTO(diagnostics_clear) struct diagnostics diagnostics = {};
 	AUTO(account_clear) struct account owner = {};
 	AUTO(close) int root_fd = view_open_root(sandbox);
 	int err = account_lookup(sandbox->owner, &owner);
@@ -28,8 +27,7 @@ static int compile_again(struct sandbox *sandbox, struct failure *failure)
 		err = draft_choose_backend(&draft, failure);
 	if (!err)
 		err = draft_compile(&draft, sandbox->owner,
-				    (struct viewpoint){ &owner, MAX(root_fd, -1) }, &diagnostics,
-				    failure);
+				    (struct viewpoint){ &owner, MAX(root_fd, -1) }, failure);
 	return err ?: sandbox_swap(sandbox, &draft, failure);
 }
 

@@ -306,7 +306,7 @@ static int handle_detach(struct request *request)
 	struct sandbox *sandbox = NULL;
 	char cgroup[PATH_MAX] = "";
 	pid_t pid = 0;
-	int err = sandbox_find(request, &sandbox);
+	int err = sandbox_find_any(request, &sandbox);
 
 	err = err ?: sandbox_check_changeable(request, sandbox);
 	err = err ?: refuse_if_quarantined(request, sandbox);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What every part of the controller shares. It has one thread, and its umask is 022. */
+/* What every part of the controller shares. One thread uses it, and its umask is 022. */
 #pragma once
 
 #include "common/failure.h"

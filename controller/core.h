@@ -15,11 +15,17 @@ struct draft {
 
 /* sandbox_compile.c */
 
+/* Of the files of one request together. */
+#define SANDBOX_SOURCES_SIZE_MAX (16U << 20)
+
 void draft_clear(struct draft *draft);
 #define draft_clear_at_scope_end draft_clear
 
 /* The text of the result is the caller's to free. */
 int sandbox_source_decode(const json_t *stored, struct policy_source *ret_source);
+
+/* About how much text the stored sources hold. */
+size_t sandbox_sources_size(const json_t *sources);
 
 /* Takes a file that the command passed as {"name", "fd"}. */
 int sandbox_source_receive(struct request *request, const json_t *given, json_t **ret_source);
@@ -41,7 +47,7 @@ struct viewpoint {
 
 /* Fills in the image, and drops inherited sources that it does not use. */
 int draft_compile(struct draft *draft, uid_t owner, struct viewpoint viewpoint,
-		  struct diagnostics *diagnostics, struct failure *failure);
+		  struct failure *failure);
 
 /* The same for a caller, who gets the diagnostics. A `root_fd` of -1 is the caller's root. */
 int draft_compile_for(struct request *request, struct draft *draft, uid_t owner, int root_fd);

@@ -8,6 +8,8 @@
 
 #include <pwd.h>
 
+#define SETTINGS_SIZE_MAX (256U << 10)
+
 /* The file's name less its ending, with '-' for what a sandbox's name cannot hold. */
 static void derive_name(const char *path, char ret_name[SANDBOX_NAME_MAX + 1])
 {
@@ -30,8 +32,8 @@ static void derive_name(const char *path, char ret_name[SANDBOX_NAME_MAX + 1])
 
 static int add_given_sources(struct request *request, json_t *sources)
 {
+	size_t i, limit = sandbox_sources_size(sources) + SANDBOX_SOURCES_SIZE_MAX;
 	const json_t *given;
-	size_t i;
 
 	json_array_foreach(json_object_get(request->message.body, "sources"), i, given) {
 		json_t *source;
@@ -40,6 +42,9 @@ static int add_given_sources(struct request *request, json_t *sources)
 
 		if (err || json_array_append_new(sources, source))
 			return err ?: -ENOMEM;
+		if (sandbox_sources_size(sources) > limit)
+			return request_reject(request, "the files together are larger than %u MiB",
+					      SANDBOX_SOURCES_SIZE_MAX >> 20);
 	}
 	return 0;
 }
@@ -152,6 +157,9 @@ static int merge_settings(struct request *request, const struct sandbox *sandbox
 			json_append(settings, "providers", json_incref(provider));
 	}
 
+	if (json_dumpb(given, NULL, 0, JSON_COMPACT) > SETTINGS_SIZE_MAX)
+		return request_reject(request, "the options are longer than %u KiB",
+				      SETTINGS_SIZE_MAX >> 10);
 	if (!sandbox)
 		return fix_directories(request, given, settings);
 	if (workdir && !json_equal(workdir, json_object_get(settings, "workdir")))
@@ -319,4 +327,4 @@ static int handle_load(struct request *request)
 	return 0;
 }
 
-REQUEST_HANDLER("load", handle_load);
+REPEATABLE_HANDLER("load", handle_load);

@@ -36,7 +36,7 @@ static void stream_free(struct stream *stream)
 	if (stream->wait)
 		event_free(stream->wait);
 	audit_reader_free(stream->reader);
-	close_at_scope_end(&stream->socket);
+	request_close_socket(stream->socket);
 	free(stream);
 }
 DEFINE_AUTO(struct stream *, stream_free)

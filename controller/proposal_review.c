@@ -59,6 +59,11 @@ int proposal_check(const json_t *rule, struct failure *failure)
 			return fail(failure, EINVAL,
 				    "a rule is printable ASCII, without backslashes");
 
+	/* An empty value counts as none, so `access: ""` would read as a limit that is not there.
+	 */
+	if (strstr(text, "\"\""))
+		return fail(failure, EINVAL, "a rule has no empty text; leave that key out");
+
 	account_enter(&nobody);
 	err = policy_compile(&source, 1, &context, &diagnostics, &image);
 	account_leave();
@@ -141,7 +146,8 @@ static void warn_of_port(json_t *out, const json_t *number)
 	static const uint16_t databases[] = {
 		1433, 1521, 2379, 3306, 5432, 6379, 9200, 11211, 27017
 	};
-	json_int_t port = json_integer_value(number);
+	json_int_t port = json_is_string(number) ? strtoll(json_string_value(number), NULL, 10)
+						 : json_integer_value(number);
 	char text[sizeof("65535")];
 
 	snprintf(text, sizeof(text), "%u", (uint16_t)port);

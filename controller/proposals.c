@@ -265,7 +265,7 @@ static int handle_list(struct request *request)
 {
 	const json_t *body = request->message.body;
 	struct sandbox *only = NULL;
-	int err = json_object_get(body, "name") ? sandbox_find(request, &only) : 0;
+	int err = json_object_get(body, "name") ? sandbox_find_any(request, &only) : 0;
 
 	if (err)
 		return err;
@@ -296,4 +296,4 @@ static int handle_decide(struct request *request)
 				  request->reply.body);
 	return err;
 }
-REQUEST_HANDLER("proposals-decide", handle_decide);
+REPEATABLE_HANDLER("proposals-decide", handle_decide);

@@ -346,7 +346,7 @@ static int handle_inference_clear(struct request *request)
 REQUEST_HANDLER("provider-add", handle_add);
 REQUEST_HANDLER("provider-remove", handle_remove);
 REQUEST_HANDLER("provider-list", handle_list);
-REQUEST_HANDLER("provider-attach", handle_attach);
-REQUEST_HANDLER("provider-detach", handle_detach);
-REQUEST_HANDLER("inference-set", handle_inference_set);
-REQUEST_HANDLER("inference-clear", handle_inference_clear);
+REPEATABLE_HANDLER("provider-attach", handle_attach);
+REPEATABLE_HANDLER("provider-detach", handle_detach);
+REPEATABLE_HANDLER("inference-set", handle_inference_set);
+REPEATABLE_HANDLER("inference-clear", handle_inference_clear);

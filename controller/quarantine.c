@@ -69,7 +69,7 @@ static int handle_quarantine(struct request *request)
 								     : OSBPF_QUARANTINE_BY_OWNER;
 	enum osbpf_quarantine current;
 	struct sandbox *sandbox = NULL;
-	int err = sandbox_find(request, &sandbox) ?: sandbox_check_changeable(request, sandbox);
+	int err = sandbox_find_any(request, &sandbox) ?: sandbox_check_changeable(request, sandbox);
 
 	if (err)
 		return err;

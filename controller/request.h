@@ -6,6 +6,7 @@
 #include "common/registry.h"
 #include "controller/caller.h"
 #include "controller/controller.h"
+#include "controller/worker.h"
 
 struct request {
 	struct caller caller;
@@ -27,11 +28,28 @@ struct request {
 struct request_handler {
 	const char *verb;
 	int (*handle)(struct request *request);
+	bool repeatable;
 };
 
-#define REQUEST_HANDLER(verb, function)                                                            \
-	static const struct request_handler function##_handler = { verb, function };               \
+#define HANDLER(verb, function, repeatable)                                                        \
+	static const struct request_handler function##_handler = { verb, function, repeatable };   \
 	REGISTER(request_handlers, function##_handler)
+
+#define REQUEST_HANDLER(verb, function) HANDLER(verb, function, false)
+
+/*
+ * For a handler that changes nothing until its last request_run_job() has succeeded, and gives up
+ * when one fails. While a slow job runs, others are served; then it is called again from the top.
+ */
+#define REPEATABLE_HANDLER(verb, function) HANDLER(verb, function, true)
+
+/*
+ * Runs the job in a worker, unless this request has done so with equal `inputs`: all that the
+ * result depends on, whose reference is taken. The result lasts until the next call, and
+ * worker_outcome() says how the job went.
+ */
+int request_run_job(struct request *request, json_t *inputs, const struct job *job,
+		    const struct message **ret_result);
 
 #define request_fail(request, error, ...) fail(&(request)->failure, error, __VA_ARGS__)
 
@@ -48,6 +66,9 @@ void request_notice(struct request *request, const char *format, ...) PRINTF_LIK
  * "notices" (strings), which client_receive() prints.
  */
 int request_take_socket(struct request *request);
+
+/* Closes such a socket, without waiting for whatever its peer may have left in it. */
+void request_close_socket(int socket);
 
 /* Serves requests from the event loop. */
 int requests_start(struct failure *failure);

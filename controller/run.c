@@ -206,4 +206,4 @@ static int handle_run(struct request *request)
 	return find_sandbox(request, &sandbox) ?: run_in(request, sandbox, callers, &link);
 }
 
-REQUEST_HANDLER("run", handle_run);
+REPEATABLE_HANDLER("run", handle_run);

@@ -5,6 +5,7 @@
 
 #include "controller/events.h"
 #include "controller/marks.h"
+#include "controller/proposals.h"
 #include "controller/provider.h"
 #include "controller/proxy_link.h"
 #include "controller/site.h"
@@ -94,7 +95,7 @@ static int find_any_owner(struct request *request, const char *name, struct sand
 	return 0;
 }
 
-int sandbox_find(struct request *request, struct sandbox **ret_sandbox)
+static int find(struct request *request, bool any_owner, struct sandbox **ret_sandbox)
 {
 	const char *text = json_get_string(request->message.body, "name") ?: "";
 	struct sandbox *sandbox;
@@ -109,11 +110,25 @@ int sandbox_find(struct request *request, struct sandbox **ret_sandbox)
 		err = find_any_owner(request, name, &sandbox);
 	if (err)
 		return err;
+	if (sandbox && sandbox->owner != owner && !any_owner)
+		return request_reject(request,
+				      "'%s' is another user's sandbox; to trust it, say %u/%s",
+				      name, sandbox->owner, name);
 	if (!sandbox)
 		return request_fail(request, ENOENT,
 				    "no sandbox is named '%s'; `osbpf status` lists them", text);
 	*ret_sandbox = sandbox;
 	return 0;
+}
+
+int sandbox_find(struct request *request, struct sandbox **ret_sandbox)
+{
+	return find(request, false, ret_sandbox);
+}
+
+int sandbox_find_any(struct request *request, struct sandbox **ret_sandbox)
+{
+	return find(request, true, ret_sandbox);
 }
 
 static uint32_t quarantine_of(const struct sandbox *sandbox)
@@ -262,6 +277,8 @@ int sandbox_create(uid_t owner, const char *name, bool transient, const struct d
 	err = kernel_sandbox_add(controller.kernel, *name ? name : "run", failure, &sandbox->id);
 	if (err)
 		return err;
+	/* Ids start again at a reboot, which ends a transient sandbox without a word. */
+	proposals_forget(sandbox);
 	sandbox->owner = owner;
 	sandbox->transient = transient;
 	snprintf(sandbox->name, sizeof(sandbox->name), "%s", name);

@@ -66,11 +66,15 @@ struct sandbox *sandbox_by_id(uint32_t id);
 struct sandbox *sandbox_first(void);
 struct sandbox *sandbox_next(const struct sandbox *sandbox);
 
-/*
- * The sandbox that the request's "name" means, if the caller controls it. Root may also give
- * USER/NAME, or a bare name that only one user has.
+/* The sandbox that the request's "name" means, if the caller controls it: root may give USER/NAME.
  */
 int sandbox_find(struct request *request, struct sandbox **ret_sandbox);
+
+/*
+ * Root may also give a bare name that only one user has. Anyone can take a name, so this is only
+ * for showing and stopping, never for what trusts the sandbox's policy or widens it.
+ */
+int sandbox_find_any(struct request *request, struct sandbox **ret_sandbox);
 
 /* Refuses to let more processes into a sandbox that has a fault, is in quarantine or is over the
  * site's limits. */

@@ -13,7 +13,6 @@
 #include <resolv.h>
 
 #define PATH_PAIRS_MAX 256
-#define SOURCE_SIZE_MAX (16U << 20)
 
 struct inputs {
 	struct policy_source sources[POLICY_SOURCES_MAX];
@@ -60,15 +59,28 @@ json_t *sandbox_source(const char *kind, const char *name, const char *text, siz
 	return json_pack("{s:s,s:s,s:s}", "kind", kind, "name", name, "base64", encoded);
 }
 
+size_t sandbox_sources_size(const json_t *sources)
+{
+	const json_t *source;
+	size_t i, size = 0;
+
+	json_array_foreach(sources, i, source)
+		size += json_string_length(json_object_get(source, "base64")) / 4 * 3;
+	return size;
+}
+
 int sandbox_source_receive(struct request *request, const json_t *given, json_t **ret_source)
 {
 	int fd = message_fd(&request->message, json_object_get(given, "fd"));
-	const char *name = json_get_string(given, "name") ?: "policy";
+	/* Root is shown it, so the command's own escaping is not relied on. */
+	char name[PATH_MAX];
+	const char *raw = json_get_string(given, "name") ?: "policy";
 	AUTO(free) char *text = NULL;
 	json_t *source;
 	size_t size;
-	int err = memfd_read(fd, SOURCE_SIZE_MAX, &text, &size);
+	int err = memfd_read(fd, SANDBOX_SOURCES_SIZE_MAX, &text, &size);
 
+	text_escape(name, sizeof(name), raw, strlen(raw));
 	if (err || !(source = sandbox_source("file", name, text, size)))
 		return request_fail(request, err ?: ENOMEM, "cannot read %s: %m", name);
 	*ret_source = source;
@@ -207,49 +219,112 @@ int fail_as_diagnosed(struct failure *failure, int error, const struct diagnosti
 	return fail(failure, error, "cannot compile the policy: %m");
 }
 
-int draft_compile(struct draft *draft, uid_t owner, struct viewpoint viewpoint,
-		  struct diagnostics *diagnostics, struct failure *failure)
+/* Everything that the worker needs. */
+struct compilation {
+	const struct draft *draft;
+	struct viewpoint viewpoint;
+	struct policy_context context;
+	struct inputs inputs;
+};
+
+static void compilation_clear_at_scope_end(struct compilation *compilation)
 {
-	const json_t *boundary = json_object_get(draft->settings, "boundary");
-	struct policy_context context = sandbox_base_context();
-	AUTO(inputs_clear) struct inputs inputs = {};
-	int err = gather_sources(draft, owner, &inputs, failure)
-			  ?: gather_paths(draft->settings, &inputs, &context, failure);
+	inputs_clear_at_scope_end(&compilation->inputs);
+}
 
-	if (err)
-		return err;
-	context.root_fd = viewpoint.root_fd;
-	context.workdir = json_get_string(draft->settings, "workdir");
-	context.home = json_get_string(draft->settings, "home");
-	context.gpu = json_get_flag(draft->settings, "gpu");
-	context.landlock = !draft->uses_lsm;
+static int prepare(struct compilation *compilation, uid_t owner, struct failure *failure)
+{
+	const struct draft *draft = compilation->draft;
+	struct policy_context *context = &compilation->context;
 
-	account_enter(viewpoint.account);
-	err = policy_compile(inputs.sources, inputs.source_count, &context, diagnostics,
-			     &draft->image);
+	*context = sandbox_base_context();
+	context->root_fd = compilation->viewpoint.root_fd;
+	context->workdir = json_get_string(draft->settings, "workdir");
+	context->home = json_get_string(draft->settings, "home");
+	context->gpu = json_get_flag(draft->settings, "gpu");
+	context->landlock = !draft->uses_lsm;
+	return gather_sources(draft, owner, &compilation->inputs, failure)
+		       ?: gather_paths(draft->settings, &compilation->inputs, context, failure);
+}
+
+/* The result has "diagnostics", and "refused" if one is an error; else the image's descriptor. */
+static int compile(void *context, struct message *result, struct failure *failure)
+{
+	const struct compilation *compilation = context;
+	const json_t *boundary = json_object_get(compilation->draft->settings, "boundary");
+	const struct account *account = compilation->viewpoint.account;
+	AUTO(diagnostics_clear) struct diagnostics diagnostics = {};
+	AUTO(image_unref) struct image *image = NULL;
+	int err;
+
+	account_enter(account);
+	err = policy_compile(compilation->inputs.sources, compilation->inputs.source_count,
+			     &compilation->context, &diagnostics, &image);
 	account_leave();
+	for (size_t i = 0; i < diagnostics.count; i++)
+		json_append(result->body, "diagnostics", text_to_json(diagnostics.items[i].text));
+	if (diagnostics.totals[SEVERITY_ERROR])
+		json_object_set_new(result->body, "refused", json_true());
 	if (err)
-		return fail_as_diagnosed(failure, err, diagnostics);
+		return fail_as_diagnosed(failure, err, &diagnostics);
 	if (boundary)
-		err = boundary_check(boundary, draft->image, &context, viewpoint.account, failure);
-	return err ?: keep_used_sources(draft);
+		err = boundary_check(boundary, image, &compilation->context, account, failure);
+	if (!err)
+		result->fds[result->fd_count++] = MOVE_FD(image->fd);
+	return err;
+}
+
+static int take_image(struct draft *draft, const struct message *result, struct failure *failure)
+{
+	AUTO(close) int fd = fcntl(result->fds[0], F_DUPFD_CLOEXEC, 0);
+	int err = fd < 0 ? -errno : image_map(fd, &draft->image);
+
+	if (err)
+		return fail(failure, err, "cannot map the compiled policy: %m");
+	draft->image->fd = MOVE_FD(fd);
+	return keep_used_sources(draft);
+}
+
+int draft_compile(struct draft *draft, uid_t owner, struct viewpoint viewpoint,
+		  struct failure *failure)
+{
+	AUTO(compilation_clear) struct compilation compilation = { draft, .viewpoint = viewpoint };
+	const struct job job = { compile, &compilation, viewpoint.root_fd };
+	AUTO(message_clear) struct message result = {};
+
+	return prepare(&compilation, owner, failure)
+		       ?: worker_run(&job, failure, &result) ?: take_image(draft, &result, failure);
 }
 
 int draft_compile_for(struct request *request, struct draft *draft, uid_t owner, int root_fd)
 {
-	AUTO(diagnostics_clear) struct diagnostics diagnostics = {};
 	AUTO(close) int own_root_fd = openat(request->caller.proc_fd, "root", O_PATH | O_CLOEXEC);
 	struct viewpoint viewpoint = { &request->caller.peer, root_fd < 0 ? own_root_fd : root_fd };
+	AUTO(compilation_clear) struct compilation compilation = { draft, .viewpoint = viewpoint };
+	const struct job job = { compile, &compilation, viewpoint.root_fd };
+	const struct message *result;
+	json_t *diagnostic;
+	size_t i;
 	int err;
 
 	if (viewpoint.root_fd < 0)
 		return request_fail(request, errno, "cannot open the caller's root: %m");
-	err = draft_compile(draft, owner, viewpoint, &diagnostics, &request->failure);
-	for (size_t i = 0; i < diagnostics.count; i++)
-		json_append(request->reply.body, "diagnostics",
-			    text_to_json(diagnostics.items[i].text));
-	if (diagnostics.totals[SEVERITY_ERROR])
-		return request_reject(request, "the policy is refused, and nothing has changed");
+	err = prepare(&compilation, owner, &request->failure);
+	err = err
+		      ?: request_run_job(request,
+					 json_pack("[O,O,O,b,I]", draft->settings, draft->sources,
+						   compilation.inputs.provider_rules,
+						   draft->uses_lsm, (json_int_t)owner),
+					 &job, &result);
+	if (!err) {
+		json_array_foreach(json_object_get(result->body, "diagnostics"), i, diagnostic)
+			json_append(request->reply.body, "diagnostics", json_incref(diagnostic));
+		if (json_get_flag(result->body, "refused"))
+			return request_reject(request,
+					      "the policy is refused, and nothing has changed");
+		err = worker_outcome(result, &request->failure)
+			      ?: take_image(draft, result, &request->failure);
+	}
 	request->bad_input = err == -EINVAL;
 	return err;
 }

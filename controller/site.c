@@ -16,6 +16,7 @@ enum quota {
 	QUOTA_SANDBOXES,
 	QUOTA_RUNS,
 	QUOTA_ENDPOINTS,
+	QUOTA_POLICY_KIB,
 	QUOTA_COUNT
 };
 
@@ -26,6 +27,7 @@ static const struct {
 	[QUOTA_SANDBOXES] = { "sandboxes", 1024 },
 	[QUOTA_RUNS] = { "runs", 2048 },
 	[QUOTA_ENDPOINTS] = { "endpoints", 40000 },
+	[QUOTA_POLICY_KIB] = { "policy-kib", 256 << 10 },
 };
 
 /* The quotas that were set, and "boundary". */
@@ -54,11 +56,24 @@ static json_int_t limit_of(enum quota quota)
 	return set ? json_integer_value(set) : quotas[quota].usual;
 }
 
+/* What a policy takes on the state directory's disk, and about as much in memory. */
+static json_int_t kibibytes(const json_t *settings, const json_t *sources,
+			    const struct image *image)
+{
+	const json_t *boundary = json_object_get(json_object_get(settings, "boundary"), "base64");
+
+	return (json_int_t)(json_string_length(boundary) + sandbox_sources_size(sources) +
+			    image->size) >>
+	       10;
+}
+
 static json_int_t share_of(const struct sandbox *sandbox, enum quota quota)
 {
 	const struct member *member;
 	json_int_t count;
 
+	if (quota == QUOTA_POLICY_KIB)
+		return kibibytes(sandbox->settings, sandbox->sources, sandbox->image);
 	if (quota != QUOTA_RUNS)
 		return quota == QUOTA_SANDBOXES ? 1 : sandbox->image->grant_count;
 	DL_COUNT(sandbox->members, member, count);
@@ -84,22 +99,43 @@ static int check_quota(struct request *request, enum quota quota, const struct s
 		total, quotas[quota].key, limit_of(quota), quotas[quota].key);
 }
 
-/* Nothing that the user chooses may move the boundary: no working directory, $HOME or alias. */
-static int check_boundary(uid_t owner, const struct account *account, const json_t *settings,
-			  const struct image *image, struct failure *failure)
-{
-	const json_t *boundary = json_object_get(site, "boundary");
-	struct policy_context context = sandbox_base_context();
-	const struct passwd *user = boundary ? getpwuid(owner) : NULL;
-	AUTO(free) char *home = user ? strdup(user->pw_dir) : NULL;
+struct trial {
+	const json_t *boundary;
+	const struct image *image;
+	struct policy_context context;
+	const struct account *account;
+};
 
-	if (!boundary)
+static int hold_trial(void *context, struct message *result UNUSED, struct failure *failure)
+{
+	const struct trial *trial = context;
+
+	return boundary_check(trial->boundary, trial->image, &trial->context, trial->account,
+			      failure);
+}
+
+/* Nothing that the user chooses may move the boundary: no working directory, $HOME or alias. */
+static int check_boundary(struct request *request, const struct account *account, json_t *settings,
+			  const struct image *image)
+{
+	struct trial trial = { json_object_get(site, "boundary"), image, sandbox_base_context(),
+			       account };
+	const struct passwd *user = trial.boundary ? getpwuid(account->uid) : NULL;
+	AUTO(free) char *home = user ? strdup(user->pw_dir) : NULL;
+	const struct message *result;
+
+	if (!trial.boundary)
 		return 0;
 	if (image->mount_count)
-		return fail(failure, EINVAL, "--mount cannot be used under this host's boundary");
-	context.home = home;
-	context.gpu = json_get_flag(settings, "gpu");
-	return boundary_check(boundary, image, &context, account, failure);
+		return request_fail(request, EINVAL,
+				    "--mount cannot be used under this host's boundary");
+	trial.context.home = home;
+	trial.context.gpu = json_get_flag(settings, "gpu");
+	return request_run_job(request,
+			       json_pack("[O,s,I]", settings, image->settings->hash,
+					 (json_int_t)boundary_serial),
+			       &(struct job){ hold_trial, &trial, -1 }, &result)
+		       ?: worker_outcome(result, &request->failure);
 }
 
 int site_admit_policy(struct request *request, const struct sandbox *sandbox,
@@ -112,18 +148,17 @@ int site_admit_policy(struct request *request, const struct sandbox *sandbox,
 		return 0;
 	err = check_quota(request, QUOTA_SANDBOXES, sandbox, 1)
 		      ?: check_quota(request, QUOTA_ENDPOINTS, sandbox, draft->image->grant_count)
-		      ?: check_boundary(caller->uid, caller, draft->settings, draft->image,
-					&request->failure);
+ ?: check_quota(request, QUOTA_POLICY_KIB, sandbox, kibibytes(draft->settings, draft->sources, draft->image))
+ ?: check_boundary(request, caller, draft->settings, draft->image);
 	request->bad_input = err == -EINVAL;
 	return err;
 }
 
-static int approve(struct sandbox *sandbox, const struct account *account, struct failure *failure)
+static int approve(struct request *request, struct sandbox *sandbox, const struct account *account)
 {
 	int err = sandbox->site_approval == boundary_serial
 			  ? 0
-			  : check_boundary(sandbox->owner, account, sandbox->settings,
-					   sandbox->image, failure);
+			  : check_boundary(request, account, sandbox->settings, sandbox->image);
 
 	sandbox->site_approval = err ? 0 : boundary_serial;
 	return err;
@@ -149,9 +184,9 @@ int site_admit_member(struct request *request, const struct sandbox *sandbox)
 	if (caller_is_root(&request->caller))
 		return 0;
 	return check_runs(request)
-		       ?: sandbox ? approve(sandbox_by_id(sandbox->id), &request->caller.peer,
-					    &request->failure)
-				  : 0;
+		       ?: sandbox
+			  ? approve(request, sandbox_by_id(sandbox->id), &request->caller.peer)
+			  : 0;
 }
 
 static void list_excesses(struct request *request)
@@ -159,11 +194,11 @@ static void list_excesses(struct request *request)
 	for (struct sandbox *box = sandbox_first(); box; box = sandbox_next(box)) {
 		AUTO(account_clear)
 		struct account owner = { box->owner, ACCOUNT_NOBODY, .groups = NULL };
-		struct failure excess;
 
 		account_lookup(box->owner, &owner);
-		if (box->owner != 0 && approve(box, &owner, &excess))
-			request_notice(request, "%u/%s: %s", box->owner, box->name, excess.text);
+		if (box->owner != 0 && approve(request, box, &owner))
+			request_notice(request, "%u/%s: %s", box->owner, box->name,
+				       request->failure.text);
 	}
 }
 
@@ -215,8 +250,9 @@ static int change(struct request *request, const json_t *changes)
 	json_decref(site);
 	site = MOVE(next);
 	events_note(AUDIT_KIND_POLICY, NULL, &request->caller, "site",
-		    "%lld sandboxes, %lld runs, %lld endpoints; boundary %s",
+		    "%lld sandboxes, %lld runs, %lld endpoints, %lld KiB; boundary %s",
 		    limit_of(QUOTA_SANDBOXES), limit_of(QUOTA_RUNS), limit_of(QUOTA_ENDPOINTS),
+		    limit_of(QUOTA_POLICY_KIB),
 		    json_get_string(json_object_get(site, "boundary"), "name") ?: "none");
 	if (json_object_get(changes, "boundary")) {
 		boundary_serial++;

@@ -244,7 +244,7 @@ static int report_one(struct request *request)
 {
 	struct sandbox *sandbox;
 	json_t *status;
-	int err = sandbox_find(request, &sandbox);
+	int err = sandbox_find_any(request, &sandbox);
 
 	if (err)
 		return err;

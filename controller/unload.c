@@ -42,7 +42,7 @@ static int handle_unload(struct request *request)
 {
 	struct sandbox *sandbox = NULL;
 
-	return sandbox_find(request, &sandbox) ?: sandbox_check_changeable(request, sandbox)
+	return sandbox_find_any(request, &sandbox) ?: sandbox_check_changeable(request, sandbox)
 		       ?: check_removable(request, sandbox) ?: unload(request, sandbox);
 }
 

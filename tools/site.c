@@ -6,6 +6,7 @@ enum {
 	OPTION_SANDBOXES = 256,
 	OPTION_RUNS,
 	OPTION_ENDPOINTS,
+	OPTION_POLICY_KIB,
 	OPTION_BOUNDARY,
 	OPTION_NO_BOUNDARY
 };
@@ -24,6 +25,10 @@ static const struct argp_option options[] = {
 	  OPTION_ENDPOINTS,
 	  "N",
 	  .doc = "Pairs of an endpoint and a binary, in all" },
+	{ .name = "policy-kib",
+	  OPTION_POLICY_KIB,
+	  "N",
+	  .doc = "The size of all policies, as text and compiled" },
 	{ .name = "boundary",
 	  OPTION_BOUNDARY,
 	  "FILE",
@@ -48,7 +53,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
 	struct arguments *arguments = state->input;
 
-	if (key >= OPTION_SANDBOXES && key <= OPTION_ENDPOINTS)
+	if (key >= OPTION_SANDBOXES && key <= OPTION_POLICY_KIB)
 		set_quota(state, arguments->changes, options[key - OPTION_SANDBOXES].name,
 			  argument);
 	else if (key == OPTION_BOUNDARY)

@@ -113,7 +113,7 @@ def test_an_agent_asks_waits_and_goes_on(osbpf, sandbox, internet):
 
 
 @pytest.mark.parametrize("refused", [
-    rule("a.example", tls="skip"), rule("a.example", protocol="tcp"),
+    rule("a.example", access=""), rule("a.example", tls="skip"), rule("a.example", protocol="tcp"),
     rule("a.example", access="read-only", enforcement="audit"),
     rule("a.example", credential_binding={"provider": "x"}), rule("localhost"),
     rule("a.example", "/bin/\u202ea"), {"endpoints": [endpoint("a.example")]}, "text"])
@@ -121,6 +121,23 @@ def test_what_an_agent_may_not_propose(sandbox, refused):
     box = sandbox(args=["--advisor"])
     outcome = submit(box, refused, rule("a.example")).json()
     assert (len(outcome["rejection_reasons"]), len(outcome["accepted_chunk_ids"])) == (1, 1)
+
+
+def test_a_quoted_port_is_warned_of(sandbox):
+    box = sandbox(args=["--advisor"])
+    submit(box, rule("a.example", port="5432"))
+    assert pending(box)[0]["warnings"] == ["5432 is a database's port"]
+
+
+def test_a_sandbox_never_inherits_proposals_from_before_a_reboot(new_osbpf):
+    osbpf = new_osbpf().start()
+    earlier = osbpf.sandbox(args=["--advisor"], user=BOB)
+    assert submit(earlier, rule("a.example")).status == 202
+    number = earlier.status()["id"]
+    audit = osbpf.state_dir / "audit"
+    (audit / f"proposals.{number + 1}").write_text((audit / f"proposals.{number}").read_text())
+    later = osbpf.sandbox()
+    assert (later.status()["id"], pending(later)) == (number + 1, [])
 
 
 def test_bad_requests_leave_the_advisor_serving(osbpf, sandbox):

@@ -79,6 +79,8 @@ def test_users_see_and_change_only_their_own(own):
     assert own("shutdown", user=BOB).returncode == 1
     assert "usermod -aG osbpf" in own("status", user=CAROL).stderr
 
+    assert "trust" in own("run", "--name", "private", "--", "true", user=ROOT).stderr
+    own("run", "--name", "alice/private", "--", "true", user=ROOT).check()
     assert "USER/same" in own("unload", "same", user=ROOT).stderr
     own("unload", "bob/same", user=ROOT).check()
     own("unload", "private", user=ROOT).check()

@@ -84,6 +84,9 @@ def test_quotas_are_per_user(own):
     assert "--endpoints" in box.load(endpoints=READ, binaries=["/opt/one", "/opt/two"]).stderr
     box.reload(endpoints=WRITE, binaries=["/opt/two"])
 
+    own("site", "--policy-kib", "100", user=ROOT).check()
+    assert "--policy-kib" in box.load("version: 1\n" + "# padding\n" * 20_000).stderr
+
     inside = box.prober()
     assert "--runs" in box.run("true").stderr
     own.sandbox(user=BOB).run("true").check()

@@ -96,7 +96,8 @@ class Instance:
         """The live processes of "controller" or "proxy"."""
         def runs_program(pid):
             try:
-                return Path(f"/proc/{pid}/exe").readlink().name == f"osbpf-{program}"
+                return (Path(f"/proc/{pid}/exe").readlink().name == f"osbpf-{program}"
+                        and Path(f"/proc/{pid}/comm").read_text() != "osbpf-worker\n")
             except OSError:
                 return False
 
