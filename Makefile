@@ -33,7 +33,7 @@ PROGRAMS := $(BUILD)/bin/osbpf $(addprefix $(LIBEXEC)/osbpf-,controller proxy mo
 SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
 LLHTTP_OBJECTS := $(addprefix $(BUILD)/llhttp/,api.o http.o llhttp.o)
 SHARED_OBJECTS := $(call objects,common policy-compiler loader controller/audit) $(LLHTTP_OBJECTS)
-PROGRAM_OBJECTS := $(call objects,tools controller controller/proxy loader/monitor)
+PROGRAM_OBJECTS := $(call objects,tools controller controller/proxy loader/monitor tools/slurm)
 
 .PHONY: all clean format
 .DELETE_ON_ERROR:

@@ -20,6 +20,7 @@ enum section {
 	SECTION_LISTEN = SECTION_FIXED_COUNT,
 	SECTION_NETWORK,
 	SECTION_MIDDLEWARES,
+	SECTION_SLURM,
 	SECTION_COUNT,
 };
 
@@ -194,6 +195,7 @@ int compile_destination(struct builder *builder, const struct rule_source *rule,
 int compile_matchers(struct builder *builder, const struct node *node,
 		     struct image_endpoint *endpoint);
 void compile_flows(struct builder *builder);
+void compile_slurm(struct builder *builder);
 void lower_binaries(struct builder *builder);
 void lower_hosts(struct builder *builder);
 void lower_grants(struct builder *builder);

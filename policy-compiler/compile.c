@@ -9,9 +9,19 @@
 
 /* Starts with the sections, in their order. */
 static const char *const top_keys[] = {
-	"filesystem_policy",   "landlock",   "process", "unix_sockets",
-	"resources",	       "flow_rules", "listen",	"network_policies",
-	"network_middlewares", "version",    "preset",	NULL,
+	"filesystem_policy",
+	"landlock",
+	"process",
+	"unix_sockets",
+	"resources",
+	"flow_rules",
+	"listen",
+	"network_policies",
+	"network_middlewares",
+	"slurm",
+	"version",
+	"preset",
+	NULL,
 };
 
 typedef VECTOR(struct rule_source) rule_vector;
@@ -190,6 +200,7 @@ int policy_compile(const struct policy_source *sources, size_t source_count,
 	compile_middlewares(&builder);
 	compile_rules(&builder, &documents);
 	compile_flows(&builder);
+	compile_slurm(&builder);
 	for (size_t i = 0; i < ARRAY_SIZE(lowerings) && *errors == earlier_errors; i++)
 		lowerings[i](&builder);
 	if (*errors != earlier_errors)

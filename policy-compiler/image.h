@@ -141,6 +141,13 @@ struct image_socket {
 	struct location at;
 };
 
+/* What each job may ask for. With no partition, the policy has no `slurm` section. */
+struct image_slurm {
+	struct span partitions; /* texts; the first is the default */
+	uint32_t nodes_max;
+	uint32_t minutes_max;
+};
+
 struct image_settings {
 	char hash[IMAGE_HASH_SIZE]; /* of the sources that were used */
 	text_ref workdir;	    /* free of symlinks, as is the home */
@@ -158,6 +165,7 @@ struct image_settings {
 	uint64_t pids_max;
 	uint64_t memory_bytes;
 	uint64_t cpu_millicores;
+	struct image_slurm slurm;
 	struct span listen_ports; /* ascending */
 	struct span fixed_lines;  /* texts: see image_diff_fixed() */
 };

@@ -196,6 +196,33 @@ static bool prove_limit(struct prover *prover, const char *name, uint64_t asked,
 	return true;
 }
 
+static bool prove_slurm(struct prover *prover)
+{
+	const struct image *candidate = prover->images[CANDIDATE],
+			   *boundary = prover->images[BOUNDARY];
+	const struct image_slurm *asked = &candidate->settings->slurm,
+				 *most = &boundary->settings->slurm;
+
+	if (!asked->partitions.count)
+		return false;
+	SPAN_FOREACH(partition, candidate->words, asked->partitions) {
+		const char *name = image_text(candidate, *partition);
+		bool is_listed = false;
+
+		SPAN_FOREACH(listed, boundary->words, most->partitions)
+			is_listed |= streq(name, image_text(boundary, *listed));
+		if (is_listed)
+			continue;
+		prover->proof->result = PROOF_EXCEEDS;
+		prover->proof->reason =
+			arena_format(prover->arena,
+				     "the boundary allows no Slurm job in the partition %s", name);
+		return true;
+	}
+	return prove_limit(prover, "a job's nodes", asked->nodes_max, most->nodes_max) ||
+	       prove_limit(prover, "a job's minutes", asked->minutes_max, most->minutes_max);
+}
+
 static bool prove_settings(struct prover *prover)
 {
 	const struct image *candidate = prover->images[CANDIDATE],
@@ -208,7 +235,8 @@ static bool prove_settings(struct prover *prover)
 		   image_text(boundary, most->run_as_group)))
 		prover_doubt(prover,
 			     "the two run as different accounts, whose rights no policy tells");
-	return prove_limit(prover, "pids", asked->pids_max, most->pids_max) ||
+	return prove_slurm(prover) ||
+	       prove_limit(prover, "pids", asked->pids_max, most->pids_max) ||
 	       prove_limit(prover, "bytes of memory", asked->memory_bytes, most->memory_bytes) ||
 	       prove_limit(prover, "millicores", asked->cpu_millicores, most->cpu_millicores);
 }

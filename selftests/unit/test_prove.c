@@ -62,6 +62,12 @@ static void files_and_programs(void **state UNUSED)
 			"process: {exec: {allow: ['/usr/*/g*']}}", "--exec /usr/");
 	assert_narrower("unix_sockets: [/run/a/s]", "unix_sockets: [/run/a]", "--socket /run/a");
 	assert_narrower("listen: [1]", "listen: [1, 2]", "--listen 2");
+	assert_narrower("version: 1", "slurm: {partitions: [a]}", "partition a");
+	assert_narrower("slurm: {partitions: [b]}", "slurm: {partitions: [b, a]}", "partition a");
+	assert_narrower("slurm: {partitions: [a]}", "slurm: {partitions: [a], max_nodes: 2}",
+			"nodes to 1");
+	assert_narrower("slurm: {partitions: [a]}", "slurm: {partitions: [a], max_time: '60:01'}",
+			"minutes to 60");
 	assert_narrower("resources: {pids: 5}", "version: 1", "limits pids to 5");
 }
 

@@ -1,0 +1,531 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "tools/slurm/options.h"
+
+#include <ctype.h>
+
+#define VALUE_LENGTH_MAX 4096
+#define SCRIPT_WORDS_MAX 4096
+#define BLANKS " \t\v\f\r"
+/* With no '/': Slurm takes a node list that has one for a file to read. */
+#define WORD_CHARACTERS SLURM_NAME_CHARACTERS ",:=+@%"
+#define EXPRESSION_CHARACTERS WORD_CHARACTERS "[]()&|*?"
+
+enum option_flag {
+	SBATCH = 1 << SLURM_SBATCH,
+	SRUN = 1 << SLURM_SRUN,
+	SQUEUE = 1 << SLURM_SQUEUE,
+	SCANCEL = 1 << SLURM_SCANCEL,
+	JOB = SBATCH | SRUN,
+	QUERY = SQUEUE | SCANCEL,
+	/* osbpf acts on it, and Slurm never sees it. */
+	OWN = 1 << SLURM_COMMAND_COUNT,
+	PERSON_ONLY = OWN << 1,
+};
+
+/* Words and expressions reach a site's prologs and mail programs, which are often scripts. */
+enum value_kind {
+	NONE,
+	OPTIONAL_WORD,
+	WORD,
+	EXPRESSION,
+	TEXT,
+};
+
+static const struct option {
+	const char *name;
+	char letter;
+	unsigned int flags;
+	enum value_kind kind;
+	const char *variable; /* what follows SBATCH_ or SRUN_, if it is not the name */
+} table[] = {
+	// clang-format off
+	{ "help",             'h', JOB | OWN,         NONE, NULL },
+	{ "help",             0,   QUERY | OWN,       NONE, NULL },
+	{ "version",          'V', JOB | QUERY | OWN, NONE, NULL },
+
+	{ "chdir",            'D', JOB | OWN,    TEXT, NULL },
+	{ "error",            'e', JOB | OWN,    TEXT, NULL },
+	{ "export",           0,   JOB | OWN,    TEXT, "EXPORT_ENV" },
+	{ "input",            'i', JOB | OWN,    TEXT, NULL },
+	{ "open-mode",        0,   JOB | OWN,    WORD, NULL },
+	{ "output",           'o', JOB | OWN,    TEXT, NULL },
+	{ "ignore-pbs",       0,   SBATCH | OWN, NONE, NULL },
+	{ "parsable",         0,   SBATCH | OWN, NONE, NULL },
+	{ "quiet",            'Q', SBATCH | OWN, NONE, NULL },
+	{ "wrap",             0,   SBATCH | OWN, TEXT, NULL },
+
+	{ "constraint",       'C', JOB, EXPRESSION,    NULL },
+	{ "cores-per-socket", 0,   JOB, WORD,          NULL },
+	{ "cpus-per-gpu",     0,   JOB, WORD,          NULL },
+	{ "cpus-per-task",    'c', JOB, WORD,          NULL },
+	{ "distribution",     'm', JOB, EXPRESSION,    NULL },
+	{ "exclude",          'x', JOB, EXPRESSION,    NULL },
+	{ "exclusive",        0,   JOB, OPTIONAL_WORD, NULL },
+	{ "gpu-bind",         0,   JOB, WORD,          NULL },
+	{ "gpus",             'G', JOB, WORD,          NULL },
+	{ "gpus-per-node",    0,   JOB, WORD,          NULL },
+	{ "gpus-per-task",    0,   JOB, WORD,          NULL },
+	{ "gres",             0,   JOB, WORD,          NULL },
+	{ "gres-flags",       0,   JOB, WORD,          NULL },
+	{ "hint",             0,   JOB, WORD,          NULL },
+	{ "job-name",         'J', JOB, WORD,          NULL },
+	{ "mem",              0,   JOB, WORD,          "MEM_PER_NODE" },
+	{ "mem-bind",         0,   JOB, WORD,          NULL },
+	{ "mem-per-cpu",      0,   JOB, WORD,          NULL },
+	{ "mem-per-gpu",      0,   JOB, WORD,          NULL },
+	{ "nodelist",         'w', JOB, EXPRESSION,    NULL },
+	{ "nodes",            'N', JOB, WORD,          NULL },
+	{ "ntasks",           'n', JOB, WORD,          NULL },
+	{ "ntasks-per-core",  0,   JOB, WORD,          NULL },
+	{ "ntasks-per-gpu",   0,   JOB, WORD,          NULL },
+	{ "ntasks-per-node",  0,   JOB, WORD,          NULL },
+	{ "ntasks-per-socket", 0,  JOB, WORD,          NULL },
+	{ "overcommit",       'O', JOB, NONE,          NULL },
+	{ "oversubscribe",    's', JOB, NONE,          NULL },
+	{ "sockets-per-node", 0,   JOB, WORD,          NULL },
+	{ "threads-per-core", 0,   JOB, WORD,          NULL },
+	{ "time",             't', JOB, WORD,          "TIMELIMIT" },
+
+	{ "account",          'A', SBATCH | QUERY, WORD,          NULL },
+	{ "partition",        'p', SBATCH | QUERY, WORD,          NULL },
+	{ "qos",              'q', SBATCH | QUERY, WORD,          NULL },
+	{ "array",            'a', SBATCH,         WORD,          "ARRAY_INX" },
+	{ "begin",            'b', SBATCH,         WORD,          NULL },
+	{ "dependency",       'd', SBATCH,         EXPRESSION,    NULL },
+	{ "hold",             'H', SBATCH,         NONE,          NULL },
+	{ "kill-on-invalid-dep", 0, SBATCH,        WORD,          NULL },
+	{ "licenses",         'L', SBATCH,         WORD,          NULL },
+	{ "mail-type",        0,   SBATCH,         WORD,          NULL },
+	{ "mincpus",          0,   SBATCH,         WORD,          NULL },
+	{ "nice",             0,   SBATCH,         OPTIONAL_WORD, NULL },
+	{ "no-requeue",       0,   SBATCH,         NONE,          NULL },
+	{ "requeue",          0,   SBATCH,         NONE,          NULL },
+	{ "signal",           0,   SBATCH,         WORD,          NULL },
+	{ "test-only",        0,   SBATCH,         NONE,          NULL },
+	{ "tmp",              0,   SBATCH,         WORD,          NULL },
+	{ "use-min-nodes",    0,   SBATCH,         NONE,          NULL },
+	{ "wait",             'W', SBATCH,         NONE,          NULL },
+
+	/* A job's name, mailed to any address, would carry data out. */
+	{ "mail-user",        0,   SBATCH | PERSON_ONLY,       WORD, NULL },
+	{ "reservation",      0,   SBATCH | PERSON_ONLY,       WORD, NULL },
+	{ "wckey",            0,   SBATCH | PERSON_ONLY,       WORD, NULL },
+	{ "osbpf-policy",     0,   SBATCH | PERSON_ONLY | OWN, TEXT, NULL },
+
+	{ "cpu-bind",         0,   SRUN,           WORD,          NULL },
+	{ "exact",            0,   SRUN,           NONE,          NULL },
+	{ "kill-on-bad-exit", 'K', SRUN,           OPTIONAL_WORD, NULL },
+	{ "label",            'l', SRUN,           NONE,          NULL },
+	{ "overlap",          0,   SRUN,           NONE,          NULL },
+	{ "quiet",            'Q', SRUN | SCANCEL, NONE,          NULL },
+	{ "relative",         'r', SRUN,           WORD,          NULL },
+	{ "unbuffered",       'u', SRUN,           NONE,          NULL },
+	{ "wait",             'W', SRUN,           WORD,          NULL },
+
+	{ "me",               0,   QUERY,        NONE,       NULL },
+	{ "name",             'n', QUERY,        WORD,       NULL },
+	{ "nodelist",         'w', QUERY,        EXPRESSION, NULL },
+	{ "user",             'u', QUERY,        WORD,       NULL },
+	{ "all",              'a', SQUEUE,       NONE,       NULL },
+	{ "array",            'r', SQUEUE,       NONE,       NULL },
+	{ "format",           'o', SQUEUE,       TEXT,       NULL },
+	{ "Format",           'O', SQUEUE,       TEXT,       NULL },
+	{ "job",              0,   SQUEUE | OWN, WORD,       NULL },
+	{ "jobs",             'j', SQUEUE | OWN, WORD,       NULL },
+	{ "long",             'l', SQUEUE,       NONE,       NULL },
+	{ "noconvert",        0,   SQUEUE,       NONE,       NULL },
+	{ "noheader",         'h', SQUEUE,       NONE,       NULL },
+	{ "sort",             'S', SQUEUE,       WORD,       NULL },
+	{ "start",            0,   SQUEUE,       NONE,       NULL },
+	{ "states",           't', SQUEUE,       WORD,       NULL },
+	{ "batch",            'b', SCANCEL,      NONE,       NULL },
+	{ "full",             'f', SCANCEL,      NONE,       NULL },
+	{ "signal",           's', SCANCEL,      WORD,       NULL },
+	{ "state",            't', SCANCEL,      WORD,       NULL },
+	// clang-format on
+};
+_Static_assert(ARRAY_SIZE(table) <= SLURM_OPTIONS_MAX, "a value for each option");
+
+#define TABLE_FOREACH(option)                                                                      \
+	for (const struct option *(option) = table; (option) < table + ARRAY_SIZE(table);          \
+	     (option)++)
+
+struct parser {
+	const struct slurm_call *call;
+	struct slurm_options options;
+	const char *place; /* for messages */
+	struct failure *failure;
+};
+
+const char *const *slurm_words_keep(slurm_words *words, struct arena *arena)
+{
+	const char *const *kept;
+
+	vector_push(words, NULL);
+	kept = arena_copy(arena, words->items, words->count * sizeof(*words->items));
+	free(words->items);
+	*words = (slurm_words){ 0 };
+	return kept;
+}
+
+static bool is_offered(const struct option *option, enum slurm_command command, bool by_person)
+{
+	return option->flags & 1U << command && (by_person || !(option->flags & PERSON_ONLY));
+}
+
+/* By long name if there is one, else by letter. */
+static const struct option *find(const struct parser *parser, const char *name, size_t length,
+				 char letter)
+{
+	TABLE_FOREACH(option)
+	{
+		if (is_offered(option, parser->call->command, parser->call->by_person) &&
+		    (name ? strlen(option->name) == length && !memcmp(option->name, name, length)
+			  : option->letter == letter))
+			return option;
+	}
+	return NULL;
+}
+
+static int refuse(struct parser *parser, const char *dashes, const char *name, size_t length)
+{
+	return fail(parser->failure, EINVAL, "%s%.*s%s is not allowed under an osbpf policy",
+		    dashes, (int)MIN(length, 80), name, parser->place);
+}
+
+static int store(struct parser *parser, struct slurm_options *found, const struct option *option,
+		 const char *value)
+{
+	const char *allowed = option->kind == EXPRESSION ? EXPRESSION_CHARACTERS : WORD_CHARACTERS;
+	size_t length = value ? strlen(value) : 0;
+
+	if (option->kind == NONE ? value != NULL : option->kind != OPTIONAL_WORD && !length)
+		return fail(parser->failure, EINVAL, "--%s%s %s", option->name, parser->place,
+			    option->kind == NONE ? "takes no value" : "needs a value");
+	if (length > VALUE_LENGTH_MAX && !(option->flags & OWN))
+		return fail(parser->failure, EINVAL, "--%s%s takes at most %d characters",
+			    option->name, parser->place, VALUE_LENGTH_MAX);
+	if (value && option->kind != TEXT && value[strspn(value, allowed)])
+		return fail(parser->failure, EINVAL, "--%s%s takes only letters, digits and %s",
+			    option->name, parser->place, strchr(allowed, '_'));
+	found->values[option - table] = value ?: "";
+	return 0;
+}
+
+static const char *take_value(const struct option *option, const char *const **next)
+{
+	return option->kind > OPTIONAL_WORD && **next ? *(*next)++ : NULL;
+}
+
+static int read_long(struct parser *parser, struct slurm_options *found, const char *name,
+		     const char *const **next)
+{
+	size_t length = strcspn(name, "=");
+	const struct option *option = find(parser, name, length, 0);
+
+	if (!option)
+		return refuse(parser, "--", name, length);
+	return store(parser, found, option,
+		     name[length] ? name + length + 1 : take_value(option, next));
+}
+
+static int read_letters(struct parser *parser, struct slurm_options *found, const char *letters,
+			const char *const **next)
+{
+	int err = 0;
+
+	for (; !err && *letters; letters++) {
+		const struct option *option = find(parser, NULL, 0, *letters);
+
+		if (!option)
+			return refuse(parser, "-", letters, 1);
+		if (option->kind != NONE)
+			return store(parser, found, option,
+				     letters[1] ? letters + 1 : take_value(option, next));
+		err = store(parser, found, option, NULL);
+	}
+	return err;
+}
+
+/* The places are read in order of rank, so this keeps what an earlier one gave. */
+static void merge(struct parser *parser, const struct slurm_options *found)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(table); i++)
+		parser->options.values[i] = parser->options.values[i] ?: found->values[i];
+}
+
+/* What follows a script or a command is its own; options may follow job ids. */
+static int read_words(struct parser *parser, const char *const *next, slurm_words *operands)
+{
+	struct slurm_options found = { 0 };
+	bool has_ended = false;
+	int err = 0;
+
+	while (!err && *next) {
+		const char *word = *next++;
+
+		if (has_ended || word[0] != '-' || !word[1]) {
+			vector_push(operands, word);
+			has_ended |= (JOB & 1U << parser->call->command) != 0;
+		} else if (streq(word, "--")) {
+			has_ended = true;
+		} else if (word[1] == '-') {
+			err = read_long(parser, &found, word + 2, &next);
+		} else {
+			err = read_letters(parser, &found, word + 1, &next);
+		}
+	}
+	merge(parser, &found);
+	return err;
+}
+
+static bool spells(const char *variable, size_t length, const char *name)
+{
+	for (size_t i = 0; i < length; i++)
+		if (!name[i] ||
+		    variable[i] != (name[i] == '-' ? '_' : toupper((unsigned char)name[i])))
+			return false;
+	return !name[length];
+}
+
+static const struct option *find_variable(const struct parser *parser, const char *name,
+					  size_t length)
+{
+	TABLE_FOREACH(option)
+	{
+		if (is_offered(option, parser->call->command, parser->call->by_person) &&
+		    !streq(option->name, "wrap") &&
+		    (spells(name, length, option->name) ||
+		     (option->variable && spells(name, length, option->variable))))
+			return option;
+	}
+	return NULL;
+}
+
+/* No other variable has any effect, since Slurm's commands never get this environment. */
+static int read_environment(struct parser *parser)
+{
+	const char *prefix = parser->call->command == SLURM_SBATCH ? "SBATCH_" : "SRUN_";
+	struct slurm_options found = { 0 };
+	int err = 0;
+
+	parser->place = " (in the environment)";
+	for (const char *const *entry = parser->call->environment; !err && *entry; entry++) {
+		const char *name = after_prefix(*entry, prefix);
+		size_t length = name ? strcspn(name, "=") : 0;
+		const struct option *option;
+
+		if (!name || !name[length] || !name[length + 1])
+			continue;
+		option = find_variable(parser, name, length);
+		if (!option)
+			return refuse(parser, prefix, name, length);
+		if (option->kind != NONE)
+			err = store(parser, &found, option, name + length + 1);
+		else if (!streq(name + length + 1, "0"))
+			err = store(parser, &found, option, NULL);
+	}
+	merge(parser, &found);
+	return err;
+}
+
+/* Splits in place, with sbatch's quotes, escapes and comments. */
+static int split_line(struct parser *parser, char *line, slurm_words *words)
+{
+	for (line += strspn(line, BLANKS); *line && *line != '#'; line += strspn(line, BLANKS)) {
+		char *word = line, *out = line;
+		char quote = 0;
+
+		for (; *line && (quote || !strchr(BLANKS "#", *line)); line++) {
+			if (*line == '\\' && line[1])
+				*out++ = *++line;
+			else if (quote ? *line == quote : *line == '"' || *line == '\'')
+				quote = (char)(quote ? 0 : *line);
+			else
+				*out++ = *line;
+		}
+		if (quote)
+			return fail(parser->failure, EINVAL, "a %c%s is not closed", quote,
+				    parser->place);
+		if (words->count == SCRIPT_WORDS_MAX)
+			return fail(parser->failure, EINVAL, "#SBATCH lines hold at most %d words",
+				    SCRIPT_WORDS_MAX);
+		line = *line == '#' ? strchr(line, '\0') : line + (*line != '\0');
+		*out = '\0';
+		vector_push(words, word);
+	}
+	return 0;
+}
+
+static int read_script(struct parser *parser, const char *script, struct arena *arena)
+{
+	AUTO(free) slurm_words words = { 0 };
+	AUTO(free) slurm_words strays = { 0 };
+	char *rest = arena_text(arena, script, strlen(script));
+	int err = 0;
+
+	parser->place = " (in an #SBATCH line)";
+	if (!after_prefix(script, "#!"))
+		return fail(parser->failure, EINVAL,
+			    "the script's first line must be #! and the path of an interpreter");
+	if (strstr(script, "\r\n"))
+		return fail(parser->failure, EINVAL,
+			    "the script has DOS line breaks (\\r\\n), which no shell can run");
+	for (char *line; !err && (line = strsep(&rest, "\n"));) {
+		const char *words_at =
+			after_prefix(line, "#SBATCH") ?: after_prefix(line, "#SLURM");
+
+		if (words_at)
+			err = split_line(parser, line + (words_at - line), &words);
+		else if (!strchr("#", line[strspn(line, BLANKS)]))
+			break;
+	}
+	err = err ?: read_words(parser, slurm_words_keep(&words, arena), &strays);
+	if (!err && strays.count)
+		return fail(parser->failure, EINVAL, "\"%.80s\"%s is not an option",
+			    strays.items[0], parser->place);
+	return err;
+}
+
+int slurm_options_parse(const struct slurm_call *call, struct arena *arena,
+			struct slurm_options *ret_options, struct failure *failure)
+{
+	struct parser parser = { .call = call, .place = "", .failure = failure };
+	AUTO(free) slurm_words operands = { 0 };
+	int err = read_words(&parser, call->arguments, &operands);
+	const char *mode;
+
+	if (!err && JOB & 1U << call->command)
+		err = read_environment(&parser);
+	if (!err && call->command == SLURM_SBATCH && call->script &&
+	    !slurm_option(&parser.options, "wrap"))
+		err = read_script(&parser, call->script, arena);
+	if (err)
+		return err;
+	mode = slurm_option(&parser.options, "open-mode");
+	if (mode && !streq(mode, "append") && !streq(mode, "truncate"))
+		return fail(failure, EINVAL, "--open-mode is append or truncate");
+	parser.options.operands = slurm_words_keep(&operands, arena);
+	*ret_options = parser.options;
+	return 0;
+}
+
+const char *slurm_option(const struct slurm_options *options, const char *name)
+{
+	TABLE_FOREACH(option)
+	{
+		if (options->values[option - table] && streq(option->name, name))
+			return options->values[option - table];
+	}
+	return NULL;
+}
+
+static void set_for_sbatch(struct slurm_options *options, const char *name, const char *value)
+{
+	TABLE_FOREACH(option)
+	{
+		if (option->flags & SBATCH && streq(option->name, name))
+			options->values[option - table] = value;
+	}
+}
+
+static int limit_partitions(struct slurm_options *options, const struct slurm_limits *limits,
+			    struct arena *arena, struct failure *failure)
+{
+	const char *given = slurm_option(options, "partition") ?: limits->partitions[0];
+	char *rest = arena_text(arena, given, strlen(given));
+
+	for (const char *name; (name = strsep(&rest, ","));) {
+		const char *const *listed = limits->partitions;
+
+		while (*listed && !streq(*listed, name))
+			listed++;
+		if (!*listed)
+			return fail(failure, EINVAL,
+				    "the policy's `slurm.partitions` lacks \"%.80s\"", name);
+	}
+	set_for_sbatch(options, "partition", given);
+	return 0;
+}
+
+/* With no --nodes, these let Slurm choose a number; otherwise a job has one. */
+static bool may_spread(const struct slurm_options *options)
+{
+	return slurm_option(options, "ntasks") || slurm_option(options, "gpus") ||
+	       slurm_option(options, "nodelist");
+}
+
+static int limit_nodes(struct slurm_options *options, const struct slurm_limits *limits,
+		       struct arena *arena, struct failure *failure)
+{
+	const char *text = slurm_option(options, "nodes");
+	uint32_t least = 1, most = 1;
+
+	if (text) {
+		bool is_sound = slurm_take_number(&text, &least);
+
+		most = least;
+		if (is_sound && *text == '-') {
+			text++;
+			is_sound = slurm_take_number(&text, &most);
+		}
+		if (!is_sound || *text || !least || most < least)
+			return fail(failure, EINVAL,
+				    "--nodes takes a number, or a range such as 2-4");
+	} else if (may_spread(options)) {
+		most = limits->nodes_max;
+		set_for_sbatch(options, "use-min-nodes", "");
+	}
+	if (most > limits->nodes_max)
+		return fail(failure, EINVAL,
+			    "%u nodes are more than the policy's `slurm.max_nodes`, %u", most,
+			    limits->nodes_max);
+	set_for_sbatch(options, "nodes", arena_format(arena, "%u-%u", least, most));
+	return 0;
+}
+
+static int limit_time(struct slurm_options *options, const struct slurm_limits *limits,
+		      struct arena *arena, struct failure *failure)
+{
+	const char *text = slurm_option(options, "time");
+	uint32_t minutes = limits->minutes_max;
+
+	if (text && (slurm_parse_time(text, &minutes) || minutes > limits->minutes_max))
+		return fail(failure, EINVAL,
+			    "--time=%.80s is not a time within the policy's `slurm.max_time`, "
+			    "%u minutes",
+			    text, limits->minutes_max);
+	set_for_sbatch(options, "time", arena_format(arena, "%u", minutes));
+	return 0;
+}
+
+int slurm_options_limit(struct slurm_options *options, const struct slurm_limits *limits,
+			struct arena *arena, struct failure *failure)
+{
+	int err = limit_partitions(options, limits, arena, failure);
+
+	err = err ?: limit_nodes(options, limits, arena, failure);
+	return err ?: limit_time(options, limits, arena, failure);
+}
+
+void slurm_options_write(const struct slurm_options *options, struct arena *arena,
+			 slurm_words *words)
+{
+	TABLE_FOREACH(option)
+	{
+		const char *value = options->values[option - table];
+
+		if (value && !(option->flags & OWN))
+			vector_push(words, arena_format(arena, "--%s%s%s", option->name,
+							*value ? "=" : "", value));
+	}
+}
+
+void slurm_options_list(enum slurm_command command, slurm_words *names)
+{
+	TABLE_FOREACH(option)
+	{
+		if (is_offered(option, command, false))
+			vector_push(names, option->name);
+	}
+}
