@@ -191,16 +191,22 @@ static void hang_up(struct leg *leg)
 }
 
 /*
- * The rest of a request that has been answered is not wanted. But some clients take any reset for
- * a failure and drop the answer, so it comes only when they may have run out of window.
+ * The rest of a request that has been answered is not wanted. But curl drops an answer that comes
+ * together with a reset, so the bytes are thrown away, and only a client that keeps on is reset.
  */
-static void discourage(struct stream *stream)
+static void discard_upload(struct stream *stream)
 {
-	if (stream->leg.exchange || !stream->sent_end || stream->got_end ||
-	    stream->uncredited < HTTP2_WINDOW / 2)
+	size_t length = stream->uncredited;
+
+	if (stream->leg.exchange || stream->leg.direction != REQUEST || stream->got_end ||
+	    length == 0 || stream->discarded > HTTP2_DISCARDED_MAX)
 		return;
 	stream->uncredited = 0;
-	reset(stream, NGHTTP2_NO_ERROR);
+	stream->discarded += length;
+	nghttp2_session_consume_stream(stream->connection->engine, stream->id, length);
+	wake(stream);
+	if (stream->discarded > HTTP2_DISCARDED_MAX)
+		reset(stream, NGHTTP2_NO_ERROR);
 }
 
 static void detach(struct leg *leg)
@@ -215,7 +221,7 @@ static void detach(struct leg *leg)
 	else if (!stream->given_end)
 		reset(stream, NGHTTP2_INTERNAL_ERROR);
 	else
-		discourage(stream);
+		discard_upload(stream);
 }
 
 static const struct leg_ops leg_ops = {
@@ -227,20 +233,6 @@ static const struct leg_ops leg_ops = {
 	.hang_up = hang_up,
 	.detach = detach,
 };
-
-static int on_frame_sent(nghttp2_session *engine, const nghttp2_frame *frame, UNUSED void *context)
-{
-	struct stream *stream;
-
-	if (frame->hd.type > NGHTTP2_HEADERS || !(frame->hd.flags & NGHTTP2_FLAG_END_STREAM))
-		return 0;
-	stream = find_stream(engine, frame->hd.stream_id);
-	if (!stream)
-		return 0;
-	stream->sent_end = true;
-	discourage(stream);
-	return 0;
-}
 
 static int on_frame_not_sent(nghttp2_session *engine, const nghttp2_frame *frame, UNUSED int error,
 			     void *context)
@@ -452,7 +444,7 @@ static int on_data(nghttp2_session *engine, UNUSED uint8_t flags, int32_t id, co
 	leg_got_data(&stream->leg, (const char *)data, length);
 	if (stream->leg.exchange && !leg_must_wait(&stream->leg))
 		give_credit(&stream->leg);
-	discourage(stream);
+	discard_upload(stream);
 	return 0;
 }
 
@@ -462,7 +454,7 @@ void stream_set_callbacks(nghttp2_session_callbacks *callbacks)
 	nghttp2_session_callbacks_set_on_header_callback(callbacks, on_field);
 	nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
 	nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
-	nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
+
 	nghttp2_session_callbacks_set_on_frame_not_send_callback(callbacks, on_frame_not_sent);
 	nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_closed);
 }

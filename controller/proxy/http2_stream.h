@@ -29,12 +29,13 @@ struct stream {
 	bool got_end;
 	size_t uncredited; /* Received, and not yet given back to the peer's window. */
 	uint64_t received;
+	size_t discarded;
 	bool wide;
 
 	struct buffer unsent;
 	const struct head *trailers;
 	bool given_end;
-	bool sent_end;
+
 	bool deferred;
 	struct stream *prev, *next;
 };

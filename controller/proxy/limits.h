@@ -28,6 +28,8 @@
 #define HTTP2_WINDOW (256 << 10)
 /* For a stream that has shown itself to be a bulk transfer. */
 #define HTTP2_WIDE_WINDOW (8 << 20)
+/* Of a request that has been answered. More than a wide window, which may be on its way. */
+#define HTTP2_DISCARDED_MAX (16U << 20)
 
 /* From the first byte of a TLS handshake or a request head to its last. Silence has no limit. */
 #define OPENING_TIMEOUT SECONDS(30)

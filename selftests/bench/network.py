@@ -3,6 +3,7 @@
 
 import functools
 import re
+import statistics
 
 from harness.clients import CURL, outside
 from harness.instance import endpoint
@@ -13,13 +14,13 @@ from .servers import (BULK_BYTES, PLAIN_PORT, UPSTREAM, Route, start_haproxy, st
                       start_upstream)
 
 ROUNDS = 5
+LATENCY_REQUESTS = 3000
 GET_API = [{"allow": {"method": "GET", "path": "/api/**"}}]
-MICROSECONDS = {"us": 1, "ms": 1e3, "s": 1e6}
 
 
 def through_osbpf(lab, url=f"https://{UPSTREAM}", **fields):
     box = lab.osbpf.sandbox(endpoints=[endpoint(UPSTREAM, **fields)],
-                            binaries=[CURL, "/usr/bin/h2load", "/usr/bin/wrk"])
+                            binaries=[CURL, "/usr/bin/h2load"])
     return Route(box, url, lab.osbpf.cgroup)
 
 
@@ -32,11 +33,13 @@ def requests_per_cpu_second(route, count, *options, path="/api/item"):
 
 
 def latencies(route):
-    report = route.clients.run("wrk", "-t1", "-c1", "-d1", "--latency",
+    """The median and the 99th percentile, in microseconds, of requests on one connection."""
+    report = route.clients.run("h2load", "--h1", "-n", LATENCY_REQUESTS, "--log-file=/dev/stdout",
                                f"{route.url}/api/item").check()
-    assert "Non-2xx" not in report and "Socket errors" not in report, report
-    return [float(number) * MICROSECONDS[unit]
-            for number, unit in re.findall(r"^ +(?:50|99)% +([\d.]+)(\w+)", report, re.M)]
+    times = [int(each) for each in re.findall(r"\t200\t(\d+)$", report, re.M)]
+    assert len(times) >= LATENCY_REQUESTS * 0.99, report[-2000:]  # Its own report cuts in.
+    percentiles = statistics.quantiles(times, n=100)
+    return percentiles[49], percentiles[98]
 
 
 def download(route):
@@ -70,7 +73,7 @@ def measure(lab):
     ours, theirs = compare(requests_per_cpu_second, (osbpf, haproxy), 15_000, "-c32")
     yield Row(f"{work}, HTTP/2", "/CPU-s", ours, "HAProxy", theirs, at_least=1.2)
 
-    rounds = compare(latencies, (osbpf, haproxy, Route(outside, osbpf.url)))
+    rounds = compare(latencies, (osbpf, haproxy, Route(outside, osbpf.url)), rounds=11)
     for index, name in enumerate(("median", "p99")):
         ours, theirs = ([each[index] - bare[index] for each, bare in zip(samples, rounds[2])]
                         for samples in rounds[:2])

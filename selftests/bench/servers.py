@@ -31,11 +31,17 @@ http {{
 }}
 """
 
-# One thread and no log: the most requests that it can do for a CPU-second.
+# One thread and no log: the most requests that it can do for a CPU-second. It has osbpf's cipher,
+# and like osbpf it makes no session tickets, which the clients here would not use.
 HAPROXY = """
 global
     nbthread 1
     maxconn 1000
+    tune.bufsize 65536
+    tune.ssl.cachesize 0
+    ssl-default-bind-options no-tls-tickets
+    ssl-default-bind-ciphersuites TLS_AES_128_GCM_SHA256
+    ssl-default-server-ciphersuites TLS_AES_128_GCM_SHA256
 defaults
     mode http
     timeout connect 10s

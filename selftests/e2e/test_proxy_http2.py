@@ -68,12 +68,23 @@ def test_each_stream_has_its_own_verdict(sandbox, internet, http2):
                client.ask("GET", "/6")]
     assert list(map(client.status, streams)) == [200, 403, 403, 403, 431, 200]
     assert client.wait(streams[0], events.TrailersReceived).headers == [("grpc-status", "0")]
-    for _ in range(8):
-        client.state.send_data(streams[1], bytes(1 << 14))
-    assert client.wait(streams[1], events.StreamReset).error_code == errors.ErrorCodes.NO_ERROR
     assert {asked.path: asked.headers["cookie"] for asked in site.requests} \
         == {"/1": "a=1; b=2", "/6": None}
     box.denial("POST", "/2")
+
+
+def test_a_refused_upload_is_not_reset_until_it_has_gone_on_for_long(sandbox):
+    client = connect(sandbox(endpoints=[endpoint(HOST, access="read-only")]))
+    stream, sent = client.ask("POST", end=False), 0
+    assert client.status(stream) == 403
+
+    while not (resets := [e for e in client.events[stream] if isinstance(e, events.StreamReset)]):
+        while client.state.local_flow_control_window(stream) >= 1 << 14:
+            client.state.send_data(stream, bytes(1 << 14))
+            sent += 1 << 14
+        client.events[stream].clear()
+        client.wait(stream, (events.WindowUpdated, events.StreamReset))
+    assert resets[0].error_code == errors.ErrorCodes.NO_ERROR and 16 << 20 < sent < 17 << 20
 
 
 def test_what_would_change_meaning_in_http1_is_refused(sandbox, internet):
