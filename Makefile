@@ -29,7 +29,7 @@ LIBS := -lyaml -lmd -ljansson -lbpf -lseccomp -lcap -levent_core -luring -lssl -
 objects = $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(addsuffix /*.c,$(1))))
 
 LIBEXEC := $(BUILD)/libexec/osbpf
-PROGRAMS := $(BUILD)/bin/osbpf $(addprefix $(LIBEXEC)/osbpf-,controller proxy monitor)
+PROGRAMS := $(BUILD)/bin/osbpf $(addprefix $(LIBEXEC)/osbpf-,controller proxy monitor slurm)
 SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
 LLHTTP_OBJECTS := $(addprefix $(BUILD)/llhttp/,api.o http.o llhttp.o)
 SHARED_OBJECTS := $(call objects,common policy-compiler loader controller/audit) $(LLHTTP_OBJECTS)
@@ -87,5 +87,5 @@ format:
 clean:
 	rm -rf $(BUILD)
 
-include packaging/install.mk selftests/tests.mk
+include tools/slurm/slurm.mk packaging/install.mk selftests/tests.mk
 -include $(patsubst %.o,%.d,$(SHARED_OBJECTS) $(PROGRAM_OBJECTS)) $(SKELETONS:.skel.h=.bpf.d)

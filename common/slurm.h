@@ -4,6 +4,8 @@
 
 #include "common/util.h"
 
+#include <fcntl.h>
+
 /* Stands in for Slurm's commands in a sandbox, brokers their calls, and starts a job's tasks. */
 #define SLURM_PROGRAM "osbpf-slurm"
 /* In the run's private /dev/shm. It is the sandbox's own listener, so it needs no rule. */
@@ -33,3 +35,11 @@ bool slurm_take_number(const char **text, uint32_t *ret_number);
  * which to Slurm means no limit, is -EINVAL.
  */
 int slurm_parse_time(const char *text, uint32_t *ret_minutes);
+
+/* How a job's stdin, stdout or stderr is opened. Two streams may share one file. */
+static inline int slurm_stream_flags(int index, bool append)
+{
+	if (index == STDIN_FILENO)
+		return O_RDONLY | O_NOCTTY;
+	return O_WRONLY | O_NOCTTY | O_CREAT | O_APPEND | (append ? 0 : O_TRUNC);
+}

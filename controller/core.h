@@ -27,7 +27,7 @@ int sandbox_source_decode(const json_t *stored, struct policy_source *ret_source
 /* About how much text the stored sources hold. */
 size_t sandbox_sources_size(const json_t *sources);
 
-/* Takes a file that the command passed as {"name", "fd"}. */
+/* Takes a file that the command passed as {"name", "fd"}, or a source in its stored form. */
 int sandbox_source_receive(struct request *request, const json_t *given, json_t **ret_source);
 
 /* What every policy of this instance is compiled under. */

@@ -2,6 +2,8 @@
 #include "controller/run_plan.h"
 
 #include "common/file.h"
+#include "common/instance.h"
+#include "common/slurm.h"
 #include "controller/events.h"
 #include "controller/provider.h"
 #include "controller/run_identity.h"
@@ -134,10 +136,27 @@ static bool may_need_backing(const struct image *image)
 	return false;
 }
 
+static bool is_slurm_task(const struct request *request)
+{
+	return json_object_get(json_object_get(request->message.body, "launch"), "job");
+}
+
+static int add_slurm(const struct request *request, const struct image *image, struct message *plan)
+{
+	char path[PATH_MAX];
+
+	if (!image->settings->slurm.partitions.count && !is_slurm_task(request))
+		return 0;
+	return instance_program(SLURM_PROGRAM, path)
+		       ?: json_object_set_new(plan->body, "slurm", json_string(path)) ? -EILSEQ
+										      : 0;
+}
+
 static int add_data(struct request *request, const struct sandbox *sandbox,
 		    const struct account *account, struct message *plan)
 {
-	bool named = json_get_string(request->message.body, "name");
+	/* A task's name never comes again. */
+	bool named = json_get_string(request->message.body, "name") && !is_slurm_task(request);
 	char name[SANDBOX_NAME_MAX + 1];
 	char path[PATH_MAX];
 	int fd;
@@ -236,6 +255,7 @@ int run_plan_fill(struct request *request, const struct sandbox *sandbox, struct
 		controller.state_dir, "follows_caller", !json_object_get(given, "workdir"),
 		"holds_name", sandbox->transient && json_get_string(request->message.body, "name"));
 	err = plan->body ? add_launch(request, plan) : -EILSEQ;
+	err = err ?: add_slurm(request, sandbox->image, plan);
 	err = err ?: put_copy(plan, SPAWN_FD_SESSION, request->socket);
 	err = err ?: put_copy(plan, SPAWN_FD_IMAGE, sandbox->image->fd);
 	err = err ?: put_copy(plan, SPAWN_FD_STATE, controller.state_fd);

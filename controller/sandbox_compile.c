@@ -69,6 +69,26 @@ size_t sandbox_sources_size(const json_t *sources)
 	return size;
 }
 
+/* A Slurm job brings its sources as its submitter's controller stored them. */
+static int receive_stored(struct request *request, const json_t *given, const char *name,
+			  json_t **ret_source)
+{
+	const char *key = json_get_string(given, "key");
+	json_t *source =
+		json_pack("{s:s,s:s,s:s,s:I,s:s*,s:s*}", "kind", json_get_string(given, "kind"),
+			  "name", name, "base64", json_get_string(given, "base64"), "sections",
+			  json_get_integer(given, "sections"), "key", key, "provider",
+			  json_get_string(given, "provider"));
+
+	/* No boundary is about the other reserved keys. */
+	if (!source || (key && !after_prefix(key, "_provider_"))) {
+		json_decref(source);
+		return request_reject(request, "cannot read %s", name);
+	}
+	*ret_source = source;
+	return 0;
+}
+
 int sandbox_source_receive(struct request *request, const json_t *given, json_t **ret_source)
 {
 	int fd = message_fd(&request->message, json_object_get(given, "fd"));
@@ -81,6 +101,8 @@ int sandbox_source_receive(struct request *request, const json_t *given, json_t 
 	int err = memfd_read(fd, SANDBOX_SOURCES_SIZE_MAX, &text, &size);
 
 	text_escape(name, sizeof(name), raw, strlen(raw));
+	if (json_object_get(given, "base64"))
+		return receive_stored(request, given, name, ret_source);
 	if (err || !(source = sandbox_source("file", name, text, size)))
 		return request_fail(request, err ?: ENOMEM, "cannot read %s: %m", name);
 	*ret_source = source;
@@ -98,13 +120,16 @@ int sandbox_source_decode(const json_t *stored, struct policy_source *ret_source
 	if (size < 0)
 		return text ? -EBADMSG : -ENOMEM;
 	*ret_source = (struct policy_source){
-		.kind = streq(kind, "inherited")  ? SOURCE_INHERITED
-			: streq(kind, "proposal") ? SOURCE_PROPOSAL
-						  : SOURCE_FILE,
+		.kind = streq(kind, "inherited")	 ? SOURCE_INHERITED
+			: json_get_string(stored, "key") ? SOURCE_RULE
+			: streq(kind, "proposal")	 ? SOURCE_PROPOSAL
+							 : SOURCE_FILE,
 		.name = json_get_string(stored, "name") ?: "",
 		.text = MOVE(text),
 		.size = (size_t)size,
 		.sections = (uint32_t)json_get_integer(stored, "sections"),
+		.rule_key = json_get_string(stored, "key"),
+		.provider = json_get_string(stored, "provider"),
 	};
 	return 0;
 }

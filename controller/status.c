@@ -7,6 +7,7 @@
 #include "controller/events.h"
 #include "controller/marks.h"
 #include "controller/proxy_link.h"
+#include "controller/slurm.h"
 #include "loader/kernel.h"
 
 #include <pwd.h>
@@ -146,9 +147,10 @@ static json_t *describe_policy(const struct image *image)
 					 image->execs[i].denies ? "deny" : "allow"));
 	for (uint32_t i = 0; i < image->socket_count; i++)
 		json_array_append_new(sockets, describe_text(image, image->sockets[i].path));
-	return json_pack("{s:o,s:o,s:o,s:o,s:o,s:o}", "files", describe_files(image), "flow_rules",
-			 describe_flows(image), "rules", rules, "exec", execs, "unix_sockets",
-			 sockets, "listen", describe_numbers(image, image->settings->listen_ports));
+	return json_pack("{s:o?,s:o,s:o,s:o,s:o,s:o,s:o}", "slurm", slurm_describe_limits(image),
+			 "files", describe_files(image), "flow_rules", describe_flows(image),
+			 "rules", rules, "exec", execs, "unix_sockets", sockets, "listen",
+			 describe_numbers(image, image->settings->listen_ports));
 }
 
 static int collect_pid(pid_t pid, void *pids)

@@ -17,6 +17,7 @@
  *   "keeps_home"     whether the private home lasts
  *   "follows_caller" whether to start in the caller's directory, if the policy grants it
  *   "holds_name"     whether the sandbox has a name that it gives up when this run ends
+ *   "slurm"          the path of osbpf-slurm, if the run needs it: see monitor/slurm.h
  *   "state"          the path of the state directory
  *   "root_only"      the index of spawn_root_only_namespace(), if there is one
  *

@@ -24,6 +24,7 @@ all: $(MAN_PAGES)
 install: all
 	install -D -t $(ROOT)/bin $(BUILD)/bin/osbpf
 	install -D -t $(ROOT)/libexec/osbpf $(filter $(LIBEXEC)/%,$(PROGRAMS))
+	install -D -m 644 -t $(ROOT)/libexec/osbpf $(SPANK_PLUGIN)
 	install -D -m 644 -t $(ROOT)/share/man/man1 $(filter %.1,$(MAN_PAGES))
 	install -D -m 644 -t $(ROOT)/share/man/man5 $(filter %.5,$(MAN_PAGES))
 	install -D -m 644 -t $(ROOT)/share/doc/osbpf README.md docs/*.md

@@ -193,6 +193,12 @@ int view_open(struct view *view, const struct policy_context *context, struct ar
 				diagnostics, nowhere,
 				"--mount %s:%s: the first path is absent or out of your reach",
 				given->host, given->inside);
+		/* The command gives a real path, so a workload may have made the link since. */
+		if (host.links && !context->offline)
+			return diagnose(
+				diagnostics, nowhere,
+				"--mount %s:%s: %s has become a symlink; give the real path",
+				given->host, given->inside, host.links->path);
 		if (streq(mount.inside, "/"))
 			return diagnose(diagnostics, nowhere, "--mount %s:%s: / cannot be replaced",
 					given->host, given->inside);

@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "tools/run.h"
+
 #include "common/text.h"
 #include "loader/spawn_session.h"
 #include "tools/denials.h"
 #include "tools/policy_options.h"
 #include "tools/run_launch.h"
+#include "tools/run_slurm.h"
 #include "tools/run_terminal.h"
 
 #include <limits.h>
@@ -139,6 +142,10 @@ static int take_message(int session, struct relay *relay)
 		relay_start(relay, MOVE_FD(message.fds[0]));
 		return STILL_RUNNING;
 	}
+	if (!err && json_object_get(message.body, "slurm") && message.fd_count == 1) {
+		run_slurm_hear(&message);
+		return STILL_RUNNING;
+	}
 	relay_pause(relay);
 	if (err) {
 		report("the command's monitor ended, and the command with it: %s", strerror(-err));
@@ -180,7 +187,7 @@ static int follow_workload(int session, int signals)
 	return status;
 }
 
-static int run_command(struct message *request)
+int run_command(struct message *request)
 {
 	AUTO(message_clear) struct message reply = {};
 	AUTO(close) int session = -1;

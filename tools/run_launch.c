@@ -27,7 +27,7 @@ static const char *const inherited[] = {
 };
 // clang-format on
 
-static bool is_inherited(const char *entry)
+bool launch_inherits(const char *entry)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(inherited); i++) {
 		const char *rest = after_prefix(entry, inherited[i]);
@@ -46,7 +46,7 @@ static void put_string(FILE *stream, const char *text)
 static void put_environment(FILE *stream, char *const *variables)
 {
 	for (char **entry = environ; *entry; entry++)
-		if (is_inherited(*entry))
+		if (launch_inherits(*entry))
 			put_string(stream, *entry);
 	for (; *variables; variables++) {
 		const char *value = getenv(*variables);
@@ -73,11 +73,12 @@ static int pack_strings(const struct launch_command *command, size_t *ret_argc)
 
 	if (!stream)
 		return -errno;
-	program_find(command->arguments[0], getenv("PATH") ?: PROGRAM_DEFAULT_SEARCH,
-		     directory ?: "/", program);
-	put_string(stream, directory ?: "/");
-	put_string(stream, program);
-	put_string(stream, realpath(program, real_program) ?: program);
+	if (!command->program)
+		program_find(command->arguments[0], getenv("PATH") ?: PROGRAM_DEFAULT_SEARCH,
+			     directory ?: "/", program);
+	put_string(stream, command->directory ?: directory ?: "/");
+	put_string(stream, command->program ?: program);
+	put_string(stream, command->program ?: realpath(program, real_program) ?: program);
 	while (command->arguments[argc])
 		put_string(stream, command->arguments[argc++]);
 	put_environment(stream, command->variables);

@@ -219,6 +219,16 @@ static void print_section(const char *title, const json_t *items, void (*print)(
 		print(item);
 }
 
+static void print_slurm(const json_t *limits)
+{
+	if (!json_is_object(limits))
+		return;
+	print_list("\nSlurm jobs\n  partitions: ", json_object_get(limits, "partitions"), ", ",
+		   "\n");
+	printf("  most nodes: %lld\n  most minutes: %lld\n", json_get_integer(limits, "max_nodes"),
+	       json_get_integer(limits, "max_minutes"));
+}
+
 static void print_sandbox(const json_t *box)
 {
 	const json_t *policy = json_object_get(box, "policy");
@@ -244,6 +254,7 @@ static void print_sandbox(const json_t *box)
 	print_list("\nListening ports\n  ", json_object_get(policy, "listen"), ", ", "\n");
 	print_section("Network", json_object_get(policy, "rules"), print_rule,
 		      "nothing is allowed");
+	print_slurm(json_object_get(policy, "slurm"));
 	print_section("Flow rules", json_object_get(policy, "flow_rules"), print_flow, NULL);
 }
 

@@ -3,6 +3,7 @@
 
 #include "loader/monitor/layers.h"
 #include "loader/monitor/mounts.h"
+#include "loader/monitor/slurm.h"
 #include "loader/monitor/system_files.h"
 
 #include <linux/magic.h>
@@ -164,6 +165,7 @@ int view_build(void)
 	err = err ?: system_files_add(PROC_DIR);
 	err = err ?: add_private_layers();
 	err = err ?: add_host_layers();
+	err = err ?: slurm_add_layers();
 	err = err ?: layers_attach();
 	if (!err)
 		furnish_private_layers();

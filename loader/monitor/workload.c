@@ -7,6 +7,7 @@
 #include "loader/monitor/exec_failure.h"
 #include "loader/monitor/landlock.h"
 #include "loader/monitor/monitor.h"
+#include "loader/monitor/slurm.h"
 #include "loader/monitor/streams.h"
 
 #include <grp.h>
@@ -171,6 +172,7 @@ static void require(int startup, const char *step, int err)
 
 static _Noreturn void become_workload(int startup, int ruleset, char *const *environment)
 {
+	const char *step;
 	int err;
 
 	require(startup, "apply `resources`", join_limiting_cgroups());
@@ -183,6 +185,8 @@ static _Noreturn void become_workload(int startup, int ruleset, char *const *env
 	require(startup, "apply the caller's resource limits", apply_limits());
 	umask((mode_t)json_get_integer(plan_get("launch"), "umask") & ACCESSPERMS);
 	reset_signals();
+	err = slurm_prepare_workload(startup, &step);
+	require(startup, step, err);
 	/* As the path has a slash, this only adds the shell's handling of a script with no #!. */
 	execvpe(program, monitor.arguments, environment);
 	err = -errno;
@@ -234,7 +238,9 @@ void workload_hear(struct workload *workload)
 		return;
 	}
 	error = (int)json_get_integer(message.body, "errno");
-	if (message.fd_count)
+	if (json_object_get(message.body, "slurm"))
+		monitor_tell_caller(json_incref(message.body), message.fds[0]);
+	else if (message.fd_count)
 		workload->listener = MOVE_FD(message.fds[0]);
 	else if (json_get_string(message.body, "step"))
 		monitor_notice("cannot %s: %s", json_get_string(message.body, "step"),

@@ -42,7 +42,8 @@ def test_the_package_is_complete_and_hardened(package, tmp_path):
     assert hook["hook"]["path"] == "/usr/bin/osbpf"
 
     programs = [tmp_path / "usr/bin/osbpf", *tmp_path.glob("usr/libexec/osbpf/*")]
-    assert len(programs) >= 4
+    programs.remove(tmp_path / "usr/libexec/osbpf/osbpf-spank.so")
+    assert len(programs) >= 5
     for program in programs:
         headers = run("readelf", "-Wdl", program)
         assert "NOW PIE" in headers and "GNU_RELRO" in headers, program
