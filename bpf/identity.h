@@ -205,19 +205,21 @@ __noinline int chain_add_file(struct osbpf_chain *chain, __u64 file_address)
 /*
  * For bprm_check_security, which sees a script before its interpreter takes its place. Every exec
  * starts by replacing or dropping the thread's entry, so none is left over from one that failed.
+ * False if there is no room for it.
  */
-static __always_inline void identity_note_script(const struct linux_binprm *bprm)
+static __always_inline bool identity_note_script(const struct linux_binprm *bprm)
 {
 	struct osbpf_script_key key = { .pid = (__u32)bpf_get_current_pid_tgid() };
 	struct osbpf_script *script;
 
 	if (BPF_CORE_READ(bprm, interp) != BPF_CORE_READ(bprm, filename))
-		return;
+		return true;
 	bpf_map_delete_elem(&osbpf_scripts, &key);
 	if (BPF_CORE_READ(bprm, buf[0]) != '#' || BPF_CORE_READ(bprm, buf[1]) != '!')
-		return;
+		return true;
 	bpf_map_update_elem(&osbpf_scripts, &key, &identity_blank.script, BPF_NOEXIST);
 	script = bpf_map_lookup_elem(&osbpf_scripts, &key);
 	if (script)
 		chain_add_file(&script->chain, (__u64)BPF_CORE_READ(bprm, file));
+	return script;
 }

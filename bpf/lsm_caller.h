@@ -56,6 +56,7 @@ struct caller {
 	OPERATION(LEAVE_CGROUP, "leave-cgroup", PROCESS)                                           \
 	OPERATION(BPF, "bpf", PROCESS)                                                             \
 	OPERATION(PERF, "perf", PROCESS)                                                           \
+	OPERATION(KERNEL_LOG, "kernel-log", PROCESS)                                               \
 	OPERATION(KEYRING, "keyring", PROCESS)                                                     \
 	OPERATION(HOST_IPC, "host-ipc", PROCESS)                                                   \
 	OPERATION(IO_URING, "io_uring", PROCESS)                                                   \
@@ -188,6 +189,13 @@ static __always_inline __u64 task_binding(struct task_struct___lsm *task)
 	}
 	return found;
 }
+
+VERIFIED_ONCE __u64 current_binding(void)
+{
+	return task_binding(current_task_typed());
+}
+#else
+#define current_binding() cgroup_binding(task_cgroup(current_task()))
 #endif
 
 static __always_inline bool caller_fill(struct caller *caller, __u32 id, __u32 flags)
@@ -214,7 +222,7 @@ static __always_inline bool caller_of_shortcut(struct caller *caller, __u64 shor
 /* False for a task that these programs leave alone. */
 static __always_inline bool caller_find(struct caller *caller)
 {
-	return caller_of_shortcut(caller, cgroup_binding(task_cgroup(current_task())));
+	return caller_of_shortcut(caller, current_binding());
 }
 
 /* The same in fewer instructions but more of the verifier's time: for the busiest hooks. */

@@ -207,7 +207,7 @@ HOOK(file_fcntl, osbpf_fcntl)
 
 HOOK(file_permission, osbpf_use)
 {
-	const int mask = context[1];
+	const __u32 mask = context[1];
 	struct caller caller;
 
 	if (!caller_find_fast(&caller, current_task_typed()))

@@ -68,7 +68,7 @@ VERIFIED_ONCE int exec_is_refused(const struct caller *caller, address_t file)
 HOOK(bprm_check_security, osbpf_exec)
 {
 	struct caller caller;
-	address_t program;
+	address_t program, path;
 
 	if (!caller_find(&caller))
 		return 0;
@@ -76,8 +76,11 @@ HOOK(bprm_check_security, osbpf_exec)
 	if (exec_mode(&caller) != OSBPF_EXEC_READABLE &&
 	    exec_is_refused(&caller, READ(linux_binprm___lsm, program, file)))
 		return -EACCES;
-	identity_note_script((const struct linux_binprm *)program);
-	return 0;
+	if (identity_note_script((const struct linux_binprm *)program))
+		return 0;
+	/* A script that ran unnamed would escape the deny rules that name it. */
+	path = file_path(READ(linux_binprm___lsm, program, file));
+	return refuse(&caller, OP_EXEC, path_mount(path), path_dentry(path), NO_ANSWER);
 }
 
 static long auxv_step(__u32 index, address_t *entry)

@@ -33,22 +33,26 @@ static __always_inline bool open_is_plainly_granted(const struct caller *caller,
 #endif
 }
 
+/* As decide_content(), and marks the sandbox if the rights let it read what a flow rule guards. */
+static __always_inline int decide_access(const struct caller *caller, enum operation operation,
+					 address_t path, __u32 rights)
+{
+	const finding_t finding = judge(caller, path_mount(path), path_dentry(path));
+
+	if (decide_content(caller, operation, path, rights, finding))
+		return -EACCES;
+	if (rights & OSBPF_RIGHT_READ && finding & FOUND_TAINT)
+		note_reading(caller, path, finding);
+	return 0;
+}
+
 VERIFIED_ONCE int open_is_refused(const struct caller *caller, address_t file)
 {
 	const __u32 rights = rights_of_open(READ32(file___lsm, file, f_mode));
 	const bool executes = READ32(file___lsm, file, f_flags) & OPEN_FOR_EXEC;
-	const address_t path = file_path(file);
-	finding_t finding;
 
-	if (!caller)
-		return true;
-	finding = judge(caller, path_mount(path), path_dentry(path));
-	if (decide_content(caller, executes ? OP_EXEC : content_operation(rights), path, rights,
-			   finding))
-		return true;
-	if (rights & OSBPF_RIGHT_READ && finding & FOUND_TAINT)
-		note_reading(caller, path, finding);
-	return false;
+	return !caller || decide_access(caller, executes ? OP_EXEC : content_operation(rights),
+					file_path(file), rights);
 }
 
 HOOK(file_open, osbpf_open)
@@ -60,6 +64,16 @@ HOOK(file_open, osbpf_open)
 	    open_is_plainly_granted(&caller, current, (void *)context[0]))
 		return 0;
 	return open_is_refused(&caller, ARGUMENT(context, 0)) ? -EACCES : 0;
+}
+
+/* A watch tells the names in a directory, as listing it would. */
+HOOK(path_notify, osbpf_watch)
+{
+	struct caller caller;
+
+	return caller_find(&caller)
+		       ? decide_access(&caller, OP_READ, ARGUMENT(context, 0), OSBPF_RIGHT_READ)
+		       : 0;
 }
 
 static __always_inline int decide_truncate(address_t path)
@@ -222,15 +236,35 @@ static __always_inline bool is_nameless(address_t dentry)
 	return table && READ(dentry_operations___lsm, table, d_dname);
 }
 
-/* For the hooks that get no mount. */
+/*
+ * The mount of the descriptor that the task opened last, if that is of this dentry; else 0. It is
+ * read twice, since another thread may close it meanwhile.
+ */
+VERIFIED_ONCE address_t mount_just_opened(address_t dentry)
+{
+	const address_t files = current_files();
+	const address_t path = file_path(
+		file_of_descriptor(files, READ32(files_struct___lsm, files, next_fd) - 1));
+	const address_t mount = path_mount(path);
+
+	return path_dentry(path) == dentry && path_mount(path) == mount ? mount : 0;
+}
+
+/* For the hooks that get no mount. Whoever holds a file by a writable name may change it. */
 static __always_inline int decide_attribute(address_t dentry, enum operation operation)
 {
 	struct alias_search search;
 	finding_t finding;
 
-	if (!caller_find(&search.caller) || file_system_is_acting() || is_nameless(dentry))
+	if (!caller_find(&search.caller))
 		return 0;
-	alias_search_run(&search, dentry, OSBPF_RIGHT_WRITE);
+	search.chosen = mount_just_opened(dentry);
+	search.finding = search.chosen ? walk(&search.caller, search.chosen, dentry) : NO_ANSWER;
+	if (!(search.finding & OSBPF_RIGHT_WRITE)) {
+		if (file_system_is_acting() || is_nameless(dentry))
+			return 0;
+		alias_search_run(&search, dentry, OSBPF_RIGHT_WRITE);
+	}
 	finding = refine(&search.caller, search.chosen, dentry, search.finding);
 	if (operation != OP_SET_TIMES)
 		finding = protect_device(dentry, finding);

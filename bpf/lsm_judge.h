@@ -51,16 +51,32 @@ static __always_inline bool is_kernel_interface(__u64 magic)
 	}
 }
 
+static __always_inline address_t current_ipc(void)
+{
+	return READ(nsproxy___lsm, READ(task_struct___lsm, current_task(), nsproxy), ipc_ns);
+}
+
 /* `run` makes an IPC namespace. An attached one is its own only as part of a whole container. */
 static __always_inline bool shares_ipc(const struct caller *caller)
 {
 	const address_t spaces = READ(task_struct___lsm, current_task(), nsproxy);
-	const address_t ipc = READ(nsproxy___lsm, spaces, ipc_ns);
 	const address_t pids = READ(nsproxy___lsm, spaces, pid_ns_for_children);
 
 	return caller_is_attached(caller) &&
-	       (READ32(ipc_namespace___lsm, ipc, ns.inum) == PROC_IPC_INIT_INO ||
+	       (READ32(ipc_namespace___lsm, current_ipc(), ns.inum) == PROC_IPC_INIT_INO ||
 		!caller_owns_task(caller, READ(pid_namespace___lsm, pids, child_reaper)));
+}
+
+/* The queues of the sandbox's own IPC namespace are its to use, by mq_open() too; no others are. */
+static __always_inline finding_t refine_queue(const struct caller *caller, address_t dentry,
+					      finding_t finding)
+{
+	const address_t own = READ(ipc_namespace___lsm, current_ipc(), mq_mnt);
+
+	if (shares_ipc(caller) ||
+	    READ(dentry___lsm, dentry, d_sb) != READ(vfsmount___lsm, own, mnt_sb))
+		return withhold(finding, RIGHTS_READ_WRITE);
+	return finding & FOUND_ELSEWHERE ? FINDING_WITHOUT_RULE(RIGHTS_READ_WRITE) : finding;
 }
 
 /* The sandbox's own processes are its to change, and no other is even its to see. */
@@ -146,9 +162,9 @@ VERIFIED_ONCE finding_t refine(const struct caller *caller, address_t mount, add
 	if (finding & OSBPF_RIGHT_WRITE &&
 	    finding_taint(caller, finding).closing_writes & caller->marks)
 		finding = (finding & ~OSBPF_RIGHT_WRITE) | FOUND_CLOSED;
-	if (magic == MQUEUE_MAGIC && !shares_ipc(caller))
-		return finding;
-	if (magic == MQUEUE_MAGIC || magic == BPF_FS_MAGIC || S_ISBLK(inode_mode(inode)))
+	if (magic == MQUEUE_MAGIC)
+		return refine_queue(caller, dentry, finding);
+	if (magic == BPF_FS_MAGIC || S_ISBLK(inode_mode(inode)))
 		return withhold(finding, RIGHTS_READ_WRITE);
 	if (magic == PROC_SUPER_MAGIC)
 		return refine_proc(caller, inode, finding);
@@ -202,14 +218,11 @@ static __always_inline bool is_spared(const struct caller *caller, address_t fil
 /* Whether the task was handed this file as stdio, with these rights: `> /dev/stderr` works. */
 VERIFIED_ONCE int is_stdio(const struct caller *caller, address_t dentry, __u32 rights)
 {
-	address_t files = READ(task_struct___lsm, current_task(), files);
-	address_t table = READ(fdtable___lsm, READ(files_struct___lsm, files, fdt), fd);
-
 	if (!caller)
 		return false;
 #pragma clang loop unroll(disable)
 	for (int fd = 0; fd < STDIO_COUNT; fd++) {
-		address_t file = PEEK(address_t, table + fd * sizeof(address_t));
+		address_t file = file_of_descriptor(current_files(), fd);
 
 		if (file && path_dentry(file_path(file)) == dentry &&
 		    grants(READ32(file___lsm, file, f_mode), rights) &&

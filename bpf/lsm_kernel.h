@@ -87,10 +87,12 @@ struct file___lsm {
 };
 
 struct files_struct___lsm {
+	unsigned int next_fd;
 	void *fdt;
 };
 
 struct fdtable___lsm {
+	unsigned int max_fds;
 	void *fd;
 };
 
@@ -147,6 +149,7 @@ struct nsproxy___lsm {
 };
 
 struct ipc_namespace___lsm {
+	void *mq_mnt;
 	struct ns_common___lsm {
 		unsigned int inum;
 	} ns;
@@ -333,6 +336,21 @@ static __always_inline address_t file_path(address_t file)
 static __always_inline address_t file_inode(address_t file)
 {
 	return READ(file___lsm, file, f_inode);
+}
+
+static __always_inline address_t current_files(void)
+{
+	return READ(task_struct___lsm, current_task(), files);
+}
+
+/* 0 if it is not open. */
+static __always_inline address_t file_of_descriptor(address_t files, __u32 fd)
+{
+	const address_t table = READ(files_struct___lsm, files, fdt);
+
+	if (fd >= READ32(fdtable___lsm, table, max_fds))
+		return 0;
+	return PEEK(address_t, READ(fdtable___lsm, table, fd) + fd * sizeof(address_t));
 }
 
 /* No sandbox can change its root: chroot, mounts and new namespaces are refused. */

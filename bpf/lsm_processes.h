@@ -103,6 +103,7 @@ FORBIDDEN_HOOK(sb_mount, osbpf_mount, OP_MOUNT)
 FORBIDDEN_HOOK(userns_create, osbpf_userns, OP_USER_NAMESPACE)
 FORBIDDEN_HOOK(bpf, osbpf_bpf, OP_BPF)
 FORBIDDEN_HOOK(perf_event_open, osbpf_perf, OP_PERF)
+FORBIDDEN_HOOK(syslog, osbpf_syslog, OP_KERNEL_LOG)
 /* Other io_uring requests pass the same hooks as their system calls. */
 FORBIDDEN_HOOK(uring_cmd, osbpf_uring_cmd, OP_IO_URING)
 FORBIDDEN_HOOK(uring_override_creds, osbpf_uring_id, OP_IO_URING)
@@ -134,3 +135,13 @@ IPC_HOOK(ipc_permission, osbpf_ipc)
 IPC_HOOK(shm_shmctl, osbpf_shmctl)
 IPC_HOOK(sem_semctl, osbpf_semctl)
 IPC_HOOK(msg_queue_msgctl, osbpf_msgctl)
+
+/* mq_open() and mq_unlink() pass no hook that has a path. Attached with those on descriptors. */
+#define QUEUE_HOOK(hook, name)                                                                     \
+	HOOK(hook, name)                                                                           \
+	{                                                                                          \
+		return dentry_magic(ARGUMENT(context, 1)) == MQUEUE_MAGIC ? decide_ipc() : 0;      \
+	}
+
+QUEUE_HOOK(inode_create, osbpf_mq_create)
+QUEUE_HOOK(inode_unlink, osbpf_mq_unlink)

@@ -42,7 +42,7 @@ static __always_inline bool family_is_allowed(int family, int protocol)
 
 HOOK(socket_create, osbpf_family)
 {
-	const int family = context[0], protocol = context[2], by_kernel = context[3];
+	const int family = (int)context[0], protocol = (int)context[2], by_kernel = (int)context[3];
 
 	if (by_kernel || family_is_allowed(family, protocol))
 		return 0;

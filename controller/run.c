@@ -51,7 +51,7 @@ static int check_settings(struct request *request, const struct sandbox *sandbox
 	static const char *const options[][2] = {
 		{ "workdir", "workdir" },   { "mounts", "mount" },    { "binaries", "binary" },
 		{ "gpu", "gpu" },	    { "backend", "backend" }, { "providers", "provider" },
-		{ "boundary", "boundary" },
+		{ "boundary", "boundary" }, { "advisor", "advisor" },
 	};
 	const json_t *given = json_object_get(request->message.body, "settings");
 	AUTO(json_decref) json_t *settings = json_copy(sandbox->settings);

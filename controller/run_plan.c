@@ -174,6 +174,17 @@ static int add_data(struct request *request, const struct sandbox *sandbox,
 		       : 0;
 }
 
+/* The paths are the owner's choice, so root lends them none of its rights. */
+static json_t *path_account(const struct request *request, const struct sandbox *sandbox)
+{
+	AUTO(account_clear) struct account owner = { sandbox->owner, ACCOUNT_NOBODY, NULL, 0 };
+
+	if (!sandbox->owner || sandbox->owner == request->caller.user.uid)
+		return run_account_to_json(&request->caller.peer, false);
+	account_lookup(sandbox->owner, &owner);
+	return run_account_to_json(&owner, false);
+}
+
 static int add_identity(struct request *request, const struct sandbox *sandbox,
 			struct message *plan)
 {
@@ -187,11 +198,11 @@ static int add_identity(struct request *request, const struct sandbox *sandbox,
 					      &request->failure);
 	if (err)
 		return err;
-	return json_object_update_new(plan->body,
-				      json_pack("{s:o,s:o,s:o*}", "caller",
-						run_account_to_json(&request->caller.peer, false),
-						"workload", run_account_to_json(&account, true),
-						"environment", environment))
+	return json_object_update_new(
+		       plan->body,
+		       json_pack("{s:o,s:b,s:o,s:o*}", "caller", path_account(request, sandbox),
+				 "from_root", caller_is_root(&request->caller), "workload",
+				 run_account_to_json(&account, true), "environment", environment))
 		       ? request_fail(request, ENOMEM, "%m")
 		       : 0;
 }

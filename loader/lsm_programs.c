@@ -33,7 +33,8 @@ static const struct variant {
 };
 
 /* Attached only by lsm_programs_watch(). */
-static const char *const dormant[] = { "osbpf_use", "osbpf_mprotect", "osbpf_send", "osbpf_recv" };
+static const char *const dormant[] = { "osbpf_use",  "osbpf_mprotect",	"osbpf_send",
+				       "osbpf_recv", "osbpf_mq_create", "osbpf_mq_unlink" };
 
 static bool is_dormant(const char *program)
 {

@@ -10,6 +10,7 @@
  *   "landlock"       the kernel's Landlock ABI; 0 under BPF-LSM
  *   "filter"         enum spawn_filter_flag
  *   "caller"         the account whose rights open every path: {"uid", "gid", "groups"}
+ *   "from_root"      whether root asked, though in a user's sandbox "caller" is that user
  *   "workload"       the same, with "name", "shell" and "group_names" [{"gid", "name"}]
  *   "environment"    variables that win over the caller's
  *   "data"           the directory, owned by the workload's user, for what outlasts the run

@@ -2,6 +2,7 @@
 /* Builds the filter of spawn_syscalls.h. Apart, so that the monitor does not load libseccomp. */
 #include "loader/spawn_syscalls.h"
 
+#include <linux/btrfs.h>
 #include <linux/netlink.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -30,8 +31,18 @@ static int add_refusals(scmp_filter_ctx filter)
 	 */
 	static const int hidden[] = { SYS_clone3, SYS_io_uring_setup, SYS_io_uring_enter,
 				      SYS_io_uring_register };
+	/* Typing into a terminal; copying or deleting a subvolume, past the mounts that cover it.
+	 */
+	static const uint32_t ioctls[] = { TIOCSTI,
+					   TIOCLINUX,
+					   BTRFS_IOC_SNAP_CREATE,
+					   BTRFS_IOC_SNAP_CREATE_V2,
+					   BTRFS_IOC_SNAP_DESTROY,
+					   BTRFS_IOC_SNAP_DESTROY_V2 };
 	int err = 0;
 
+	for (size_t i = 0; !err && i < ARRAY_SIZE(ioctls); i++)
+		err = NOTIFY_IF(filter, ioctl, INT_IS(1, ioctls[i]));
 	for (size_t i = 0; !err && i < ARRAY_SIZE(hidden); i++)
 		err = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), hidden[i], 0);
 	for (const struct refused_syscall *call = spawn_refused_syscalls; call->name; call++)
@@ -40,9 +51,7 @@ static int add_refusals(scmp_filter_ctx filter)
 
 	/* Every other namespace needs a capability, which only a user namespace would give. */
 	err = err ?: NOTIFY_IF(filter, clone, HAS_FLAG(0, CLONE_NEWUSER));
-	err = err ?: NOTIFY_IF(filter, unshare, HAS_FLAG(0, CLONE_NEWUSER));
-	err = err ?: NOTIFY_IF(filter, ioctl, INT_IS(1, TIOCSTI));
-	return err ?: NOTIFY_IF(filter, ioctl, INT_IS(1, TIOCLINUX));
+	return err ?: NOTIFY_IF(filter, unshare, HAS_FLAG(0, CLONE_NEWUSER));
 }
 
 /* Leaves unix sockets, the families that the cgroup programs judge, and reading the routes. */

@@ -17,6 +17,23 @@ int hide_open(const char *path)
 	return fd == -EACCES ? monitor_open_as_caller(AT_FDCWD, path) : fd;
 }
 
+int hide_open_unseen(const char *path)
+{
+	AUTO(free) char *copy = strdup(path);
+	int fd = copy ? path_open(AT_FDCWD, "/") : -ENOMEM;
+
+	for (char *rest = copy, *name; fd >= 0 && (name = strsep(&rest, "/"));) {
+		AUTO(close) int parent = fd;
+		struct stat status;
+
+		fd = monitor_open_as_caller(parent, *name ? name : ".");
+		if (fd == -EACCES && !fstat(parent, &status) &&
+		    status.st_uid == monitor.workload.uid)
+			fd = path_open(parent, name);
+	}
+	return fd;
+}
+
 int hide_cover(int fd)
 {
 	AUTO(close) int device = -1;
@@ -113,25 +130,39 @@ int hide_aliases(const char *path, int fd)
 	return err;
 }
 
-static bool workload_can_open(const struct stat *status)
+static bool workload_is_in(gid_t group)
 {
 	const struct account *user = &monitor.workload;
-	bool in_group = status->st_gid == user->gid;
 
 	for (size_t i = 0; i < user->group_count; i++)
-		in_group |= status->st_gid == user->groups[i];
-	return status->st_uid == user->uid || (status->st_mode & S_IRWXO) ||
-	       (in_group && (status->st_mode & S_IRWXG));
+		if (user->groups[i] == group)
+			return true;
+	return user->gid == group;
 }
 
-static bool is_raw_device(const char *path UNUSED, const struct stat *status)
+/* The kernel is asked, because an ACL can give more than the mode shows. An owner can chmod. */
+static bool workload_can_open(const char *path, const struct stat *status)
+{
+	const int uses[] = { R_OK, S_ISDIR(status->st_mode) ? X_OK : W_OK };
+	bool can = status->st_uid == monitor.workload.uid;
+
+	if (can || !(status->st_mode & (S_IRWXG | S_IRWXO)))
+		return can;
+	account_enter(&monitor.workload);
+	for (size_t i = 0; !can && i < ARRAY_SIZE(uses); i++)
+		can = faccessat(AT_FDCWD, path, uses[i], AT_EACCESS) == 0;
+	account_leave();
+	return can;
+}
+
+static bool is_raw_device(const char *path, const struct stat *status)
 {
 	unsigned int number = minor(status->st_rdev);
 
 	return (S_ISBLK(status->st_mode) ||
 		(S_ISCHR(status->st_mode) && major(status->st_rdev) == MEMORY_DEVICES &&
 		 number < CHAR_BIT && RAW_MEMORY_MINORS >> number & 1)) &&
-	       workload_can_open(status);
+	       workload_can_open(path, status);
 }
 
 typedef bool unwanted_fn(const char *path, const struct stat *status);
@@ -151,6 +182,8 @@ static int search_directory(struct search *search, int dir_fd, const char *name)
 	const struct dirent *entry;
 	int err = 0;
 
+	if (fd < 0 && errno != ENOENT && errno != EACCES)
+		return monitor_fail(errno, "cannot search %s: %m", search->path);
 	while (!err && fd >= 0 && (entry = directory_next(directory))) {
 		if (entry->d_type == DT_LNK)
 			continue;
@@ -169,10 +202,15 @@ static int search_entry(struct search *search, int dir_fd, const char *name)
 
 	if (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW))
 		return 0;
-	if (!search->is_unwanted(search->path, &status))
-		return S_ISDIR(status.st_mode) ? search_directory(search, dir_fd, name) : 0;
-	fd = path_open(dir_fd, name);
-	return fd < 0 ? 0 : hide(search->path, fd);
+	if (search->is_unwanted(search->path, &status)) {
+		fd = path_open(dir_fd, name);
+		return fd < 0 ? 0 : hide(search->path, fd);
+	}
+	/* A cover shows in the mount table, which must not name what is in a closed directory. */
+	if (S_ISDIR(status.st_mode) &&
+	    (status.st_mode & S_IXOTH || workload_can_open(search->path, &status)))
+		return search_directory(search, dir_fd, name);
+	return 0;
 }
 
 /* Covers each unwanted file at or below `top`. */
@@ -189,7 +227,7 @@ static bool is_private(const char *path, const struct stat *status)
 	const struct image_file *deciding;
 
 	if ((status->st_mode & (S_ISDIR(status->st_mode) ? S_IXOTH : S_IROTH)) ||
-	    !workload_can_open(status))
+	    !workload_can_open(path, status))
 		return false;
 	FILE_RULES_FOREACH(rule) {
 		if (rule->access != FILE_DENY && path_within(policy_text(rule->path), path))
@@ -210,10 +248,9 @@ int hide_owners(int fd)
 		.attr_set = MOUNT_ATTR_IDMAP,
 		.userns_fd = (uint64_t)message_fd(&monitor.plan, plan_get("root_only")),
 	};
-	const struct stat of_root_group = { .st_mode = S_IRGRP };
 	AUTO(close) int tree = -1;
 
-	if (workload_can_open(&of_root_group))
+	if (workload_is_in(0))
 		return -EPERM;
 	tree = tree_clone(fd, MOUNT_ATTR_RDONLY);
 	if (tree >= 0 && mount_setattr(tree, "", AT_EMPTY_PATH, &change, sizeof(change)))

@@ -10,6 +10,12 @@
  */
 int hide_open(const char *path);
 
+/*
+ * For a path that the caller could not see at the load, and must not learn of now: it uses root's
+ * rights only in directories that the workload owns.
+ */
+int hide_open_unseen(const char *path);
+
 /* A tree of the same kind as `fd` that cannot be opened. */
 int hide_cover(int fd);
 

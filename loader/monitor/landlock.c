@@ -72,10 +72,11 @@ static uint64_t access_of(const struct image_file *rule)
 	return rule->access == FILE_WRITE ? ACCESS_WRITE : ACCESS_READ;
 }
 
+/* The path stays open: a rule holds for an inode, and 9p makes a new one for an unused name. */
 static int grant_rule(int ruleset, const struct image_file *rule)
 {
 	const char *path = policy_text(rule->path);
-	AUTO(close) int fd = path_open(AT_FDCWD, path);
+	int fd = path_open(AT_FDCWD, path);
 	int err = fd;
 
 	if (fd == -ENOENT || fd == -ENOTDIR || fd == -EACCES) {

@@ -89,6 +89,18 @@ static bool may_need_mount(const struct image_file *rule, bool covered)
 	       streq(policy_text(rule->path), "/proc");
 }
 
+static int open_rule(const struct image_file *rule, bool hidden)
+{
+	const char *path = policy_text(rule->path);
+
+	/* A way through a cover passes over the modes of the real directories. */
+	if (!narrows(rule) || hidden)
+		return monitor_open_as_caller(AT_FDCWD, path);
+	return rule->kind == FILE_ABSENT && rule->origin == FILE_FROM_POLICY
+		       ? hide_open_unseen(path)
+		       : hide_open(path);
+}
+
 static int plan_step(const struct image_file *rule, struct step *steps)
 {
 	const char *path = policy_text(rule->path);
@@ -102,8 +114,7 @@ static int plan_step(const struct image_file *rule, struct step *steps)
 	*step = (struct step){ .tree = -1, .hidden = hidden && rule->access == FILE_DENY };
 	if (!may_need_mount(rule, covered))
 		return 0;
-	/* A way through a cover passes over the modes of the real directories. */
-	fd = narrows(rule) && !hidden ? hide_open(path) : monitor_open_as_caller(AT_FDCWD, path);
+	fd = open_rule(rule, hidden);
 	step->hidden |= hidden && fd < 0;
 	err = check_narrowing(rule, fd);
 	if (err || fd < 0)
@@ -208,10 +219,21 @@ static int apply_rules(struct step *steps)
 	FILE_RULES_FOREACH(rule) {
 		err = err ?: apply_step(rule, steps);
 	}
-	FILE_RULES_FOREACH(rule) {
-		if (!err && is_public_only(rule) &&
-		    !steps[rule - monitor.image->files].owners_hidden)
-			err = hide_private_files(policy_text(rule->path));
+	return err;
+}
+
+/* Owners are hidden on one mount only, and not on those below it. */
+static int keep_public(const char *top, bool owners_hidden, const struct mount_table *mounts)
+{
+	int err = 0;
+
+	if (!owners_hidden)
+		return hide_private_files(top);
+	for (size_t i = 0; !err && i < mounts->count; i++) {
+		const char *point = mounts->entries[i].point;
+
+		if (path_within(point, top) && !streq(point, top))
+			err = hide_private_files(point);
 	}
 	return err;
 }
@@ -223,5 +245,10 @@ int seal_view(struct mount_table *mounts)
 
 	if (!err && (err = mount_table_read(monitor.host_proc, mounts)))
 		return monitor_fail(err, "cannot read the mount table: %m");
+	FILE_RULES_FOREACH(rule) {
+		if (!err && is_public_only(rule))
+			err = keep_public(policy_text(rule->path),
+					  steps[rule - monitor.image->files].owners_hidden, mounts);
+	}
 	return err ?: hide_kernel_interfaces(mounts);
 }

@@ -6,6 +6,7 @@
 
 #include <linux/magic.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/vfs.h>
 #include <termios.h>
 
@@ -33,6 +34,23 @@ static void move_to_read_only_mount(int *fd)
 	callers_input = MOVE_LEAVING(*fd, reopened);
 }
 
+/*
+ * A socket keeps the cgroup of its maker, where no network rule holds, so it must be one that has
+ * a peer and can get no other. Only BPF-LSM can keep a TCP socket from connecting again.
+ */
+static bool has_fixed_peer(int fd)
+{
+	struct sockaddr_storage peer = {};
+	int type = 0;
+
+	if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }) ||
+	    getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) }))
+		return false;
+	if (peer.ss_family == AF_UNIX)
+		return type != SOCK_DGRAM || !monitor.landlock_abi;
+	return type == SOCK_STREAM && !monitor.landlock_abi;
+}
+
 static int prepare_stream(int index)
 {
 	int *fd = &monitor.plan.fds[index];
@@ -47,9 +65,15 @@ static int prepare_stream(int index)
 				    "descriptor %d is a directory or a path, "
 				    "which would lead out of the sandbox",
 				    index);
+	if (S_ISSOCK(status.st_mode) && !has_fixed_peer(*fd))
+		return monitor_fail(EPERM,
+				    "descriptor %d is a socket that could reach any address; "
+				    "put a pipe between, such as `cat |` or `| cat`",
+				    index);
 	/* /dev/stdout opens the pipe again, which only its owner may do. */
-	if (monitor.caller.uid == 0 && S_ISFIFO(status.st_mode) && fstatfs(*fd, &filesystem) == 0 &&
-	    filesystem.f_type == PIPEFS_MAGIC && fchown(*fd, monitor.workload.uid, (gid_t)-1))
+	if (json_is_true(plan_get("from_root")) && S_ISFIFO(status.st_mode) &&
+	    fstatfs(*fd, &filesystem) == 0 && filesystem.f_type == PIPEFS_MAGIC &&
+	    fchown(*fd, monitor.workload.uid, (gid_t)-1))
 		return monitor_fail(errno, "cannot hand over descriptor %d: %m", index);
 	if (monitor.landlock_abi && index == STDIN_FILENO && S_ISREG(status.st_mode) &&
 	    (flags & O_ACCMODE) == O_RDONLY)

@@ -13,6 +13,7 @@
 #include <grp.h>
 #include <linux/capability.h>
 #include <linux/filter.h>
+#include <linux/keyctl.h>
 #include <linux/sched.h>
 #include <linux/seccomp.h>
 #include <signal.h>
@@ -104,6 +105,18 @@ static int apply_limits(void)
 	return 0;
 }
 
+/*
+ * File systems look for keys in the session keyring, and the controller's may hold root's. Where
+ * the call is absent or filtered, so are keyrings.
+ */
+static int leave_keyring(void)
+{
+	return syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) < 0 && errno != ENOSYS &&
+			       errno != EPERM
+		       ? -errno
+		       : 0;
+}
+
 static int become_user(void)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
@@ -125,7 +138,16 @@ static int take_stdio(void)
 	for (int fd = 0; fd < STDIO_COUNT; fd++)
 		if (dup2(monitor.plan.fds[fd], fd) < 0)
 			return -errno;
-	return close_range(STDIO_COUNT, ~0U, CLOSE_RANGE_CLOEXEC) ? -errno : 0;
+	return 0;
+}
+
+/* Closing on exec is too late: a #! line could lead through /proc/self/fd, and out of the view. */
+static int close_all_but(int kept)
+{
+	return (kept > STDIO_COUNT && close_range(STDIO_COUNT, kept - 1, 0)) ||
+			       close_range(kept + 1, ~0U, 0)
+		       ? -errno
+		       : 0;
 }
 
 static void reset_signals(void)
@@ -182,6 +204,7 @@ static _Noreturn void become_workload(int startup, int ruleset, char *const *env
 		require(startup, "enforce the Landlock rules", landlock_enforce(ruleset));
 		require(startup, "install the seccomp filter", install_filter(startup));
 	}
+	require(startup, "close the monitor's descriptors", close_all_but(startup));
 	require(startup, "apply the caller's resource limits", apply_limits());
 	umask((mode_t)json_get_integer(plan_get("launch"), "umask") & ACCESSPERMS);
 	reset_signals();
@@ -211,7 +234,8 @@ int workload_start(int ruleset, const char *directory, struct workload *ret_work
 	int startup[2];
 	long pid;
 
-	if (!environment || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, startup))
+	if (!environment || leave_keyring() ||
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, startup))
 		return cannot_start(errno);
 	if (choose_program(environment, directory)) {
 		monitor_notice("%s: command not found", monitor.arguments[0]);

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What file rules cost: in a guest, instructions under BPF-LSM; natively, time under Landlock."""
+"""What file rules cost: in guests, instructions under each back end; natively, time."""
 
 import functools
 import os
@@ -9,8 +9,9 @@ import statistics
 import time
 from pathlib import Path
 
-from harness import BPF_LSM, GUEST, LANDLOCK
+from harness import BPF_LSM, GUEST, LANDLOCK, world
 from harness.clients import PYTHON, outside
+from harness.process import ROOT
 
 from .lab import milliseconds, nanoseconds
 from .rows import Row, in_turn
@@ -29,7 +30,8 @@ MODULES = "argparse, asyncio, decimal, email.message, http.client, json, logging
 
 WORKLOADS = {
     "`git status`, 1,000 files": ["/usr/bin/git", "-C", "tree", "status"],
-    "`tar -x`, 1,000 files": ["/usr/bin/tar", "-xf", "tree.tar", "-C", "unpacked"],
+    "`tar -x`, 1,000 files, to disk": ["/usr/bin/tar", "-xf", "tree.tar", "-C", "disk"],
+    "`tar -x`, 1,000 files, to tmpfs": ["/usr/bin/tar", "-xf", "tree.tar", "-C", "memory"],
     "C build": ["/bin/sh", "-c", "cd sources && gcc -O2 -shared -fPIC *.c"],
     "Python imports": [PYTHON, "-c", f"import {MODULES}"],
 }
@@ -42,13 +44,16 @@ def lay_out_workloads(place):
             os.utime(path, (0, 0))  # Or git would doubt its index, and read them all.
     for number in range(C_SOURCES):
         place(f"sources/source{number}.c", C_SOURCE % number)
-    place.directory("unpacked")
+    place.directory("memory")
+    disk = outside.run("/run/guest/scratch", "ext4", user=ROOT).check() if GUEST else world.DISK
+    place.mount(place.directory(Path(str(disk).strip(), "unpacked")), place.directory("disk"))
     outside.sh("tar -cf tree.tar -C tree src; cd tree; git init -q; git add .; "
                "git -c user.name=A -c user.email=a@example.com commit -qm first").check()
 
 
 def run_workload(probe, command, clock="time"):
-    shutil.rmtree("unpacked/src", ignore_errors=True)
+    if "-xf" in command:
+        shutil.rmtree(f"{command[-1]}/src", ignore_errors=True)
     return milliseconds(probe, "succeed", *command, clock=clock)
 
 
@@ -60,7 +65,7 @@ def copy_into_memory(command):
             path.chmod(path.stat().st_mode)  # Makes the overlay copy it up.
 
 
-def measure_landlock(lab):
+def time_landlock(lab):
     lay_out_workloads(lab.place)
     probes = lab.osbpf.sandbox(backend=LANDLOCK).prober(), outside.prober()
     for work, command in WORKLOADS.items():
@@ -83,13 +88,28 @@ def added(samples, bare):
     return [sample - statistics.median(bare) for sample in samples]
 
 
-def measure_bpf_lsm(lab):
-    """Bare and peer come first here: osbpf's hooks see every process once it has started."""
-    files = {depth: lab.place(Path(*"abcdefgh"[:depth - 1], "file"), "x") for depth in (1, 9)}
+def prepare_guest(lab):
     lay_out_workloads(lab.place)
     for command in WORKLOADS.values():
         copy_into_memory(command)
     time.sleep(BOOT_SETTLE_SECONDS)
+
+
+def workload_rows(backend, probe, bare):
+    for work, inside, without in zip(WORKLOADS, count_workloads(probe), bare):
+        yield Row(f"{work}, {backend}", "M insns", inside, "bare", without, at_most=1.03)
+
+
+def count_landlock(lab):
+    prepare_guest(lab)
+    bare = count_workloads(outside.prober())
+    yield from workload_rows("Landlock", lab.osbpf.sandbox(backend=LANDLOCK).prober(), bare)
+
+
+def count_bpf_lsm(lab):
+    """Bare and peer come first here: osbpf's hooks see every process once it has started."""
+    files = {depth: lab.place(Path(*"abcdefgh"[:depth - 1], "file"), "x") for depth in (1, 9)}
+    prepare_guest(lab)
 
     def count_opens(probe):
         return {depth: count_calls(probe, "open_close", file) for depth, file in files.items()}
@@ -111,8 +131,7 @@ def measure_bpf_lsm(lab):
               at_most=300)
     yield Row("Added to `read`+`write` outside every sandbox", "insns",
               added(count_calls(bystander, *read_write), bare_read_write), at_most=300)
-    for work, inside, without in zip(WORKLOADS, count_workloads(confined), bare_workloads):
-        yield Row(f"{work}, BPF-LSM", "M insns", inside, "bare", without, at_most=1.03)
+    yield from workload_rows("BPF-LSM", confined, bare_workloads)
 
 
-measure = measure_bpf_lsm if GUEST else measure_landlock
+measure = {None: time_landlock, "6.12-nobpf": count_landlock}.get(GUEST, count_bpf_lsm)

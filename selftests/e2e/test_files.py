@@ -152,6 +152,19 @@ def test_a_bind_mount_has_the_rights_of_where_it_is(confine, backend, workdir, p
                    ("set_times", shown / "file"), ("chmod", shown / "file", "0600")])
 
 
+@ways(BPF_LSM)
+def test_a_name_that_a_private_directory_covers_grants_nothing(confine, backend, place):
+    secret, view = place(ALICE.home / "diary", "text"), place.directory("/srv/view")
+    place.mount(ALICE.home, view)
+
+    def changing(path):
+        return [(operation, path) for operation in ("set_times", "set_acl")]
+
+    check(confine(), backend, refused=changing(view / secret.name),
+          allowed=[("create", secret), *changing(secret)])
+    assert_allowed(errnos(outside, changing(view / secret.name)))
+
+
 @ways("attached-root")
 def test_file_handles_and_io_uring_get_the_same_verdicts(confine, backend, scratch):
     base = scratch("ext4")
@@ -227,6 +240,27 @@ def test_btrfs_subvolumes_are_told_apart(confine, backend, scratch):
           refused=[("read", granted / "file"), ("write", hidden / "file")])
     assert inside.run("btrfs", "subvolume", "snapshot", granted, granted / "copy").returncode
     outside.run("btrfs", "subvolume", "snapshot", granted, granted / "copy").check()
+
+
+@ways(LANDLOCK)
+def test_a_btrfs_snapshot_does_not_uncover_a_denied_directory(confine, scratch):
+    subvolume = scratch("btrfs") / "granted"
+    outside.run("btrfs", "subvolume", "create", subvolume).check()
+    secret = file(directory(subvolume / "private") / "secret")
+    snapshot = ["btrfs", "subvolume", "snapshot", subvolume, subvolume / "copy"]
+
+    assert confine(read_write=[subvolume], deny=[secret.parent]).run(*snapshot).returncode
+    assert not (subvolume / "copy").exists()
+    outside.run(*snapshot).check()
+
+
+@ways(BPF_LSM)
+def test_a_watch_needs_the_right_to_read(confine, backend, workdir):
+    granted, hidden = directory(workdir / "granted"), directory(workdir / "hidden")
+    assert outside.probe("watch", hidden).errno == 0
+
+    check(confine(read_only=[granted]), backend, allowed=[("watch", granted)],
+          refused=[("watch", hidden)])
 
 
 @ways(BPF_LSM, "attached-root")

@@ -74,7 +74,8 @@ def test_what_any_user_may_do_to_the_kernel_is_refused(confine, backend):
     assert_allowed(errnos(outside, refused))
 
     check(confine(), backend, also=[errno.EAFNOSUPPORT, errno.EPROTONOSUPPORT, errno.EIO],
-          refused=[*refused, ("terminal_input",), ("bpf",), ("perf",), ("fsopen",)],
+          refused=[*refused, ("terminal_input",), ("bpf",), ("perf",), ("fsopen",),
+                   ("kernel_log",)],
           allowed=[("open_terminal",), ("shm_create",),
                    ("open_socket", socket.AF_NETLINK.value, socket.SOCK_RAW.value, 0)])
 
@@ -86,7 +87,7 @@ def test_root_has_no_power_over_the_kernel(confine, backend, workdir, machine, c
     os.mknod(disk, stat.S_IFBLK | 0o600, os.stat("/dev/vda").st_rdev)
     segment = outside.probe("shm_create", user=ROOT).value
     refused = [("mount", "/mnt"), ("fsopen",), ("chroot", "/"), ("load_module",), ("kexec",),
-               ("bpf",), ("perf",), ("add_key",), ("terminal_input",),
+               ("bpf",), ("perf",), ("add_key",), ("terminal_input",), ("kernel_log",),
                *(("unshare", flag) for flag in (CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWNET)),
                ("make_device", workdir / "null"), ("read", disk), ("chmod", "/dev/null", "0666"),
                ("open", "/proc/kcore", os.O_RDONLY), ("open", "/proc/sysrq-trigger", os.O_WRONLY),
@@ -103,6 +104,22 @@ def test_root_has_no_power_over_the_kernel(confine, backend, workdir, machine, c
     assert inside.box.denial("leave-cgroup")
     assert_allowed(errnos(outside, refused, user=ROOT))
     elsewhere.destroy()
+
+
+@ways()
+def test_only_its_own_message_queues_are_usable(confine, backend, attached, place):
+    queues, name = place.directory("/srv/queues"), f"/probe{os.getpid()}"
+    place.mount("mqueue", queues, "mqueue", flags=0)
+    inside = confine(read_write=["/srv"])
+    by_name = [("queue_open", name), ("queue_open", f"{name}-new"), ("queue_unlink", name)]
+    by_path = [("open", f"{queues}{name}", os.O_RDWR)]
+    assert_allowed(errnos(outside, by_name[:1] + by_path, user=inside.user))
+    try:
+        check(inside, backend, refused=by_path + by_name if attached else by_path,
+              allowed=by_name if backend == BPF_LSM and not attached else [])
+        assert (queues / name[1:]).exists() and not (queues / f"{name[1:]}-new").exists()
+    finally:
+        outside.probe("queue_unlink", name, user=ROOT)
 
 
 @pytest.mark.backend()

@@ -6,11 +6,12 @@ import os
 import re
 import resource
 import signal
+import socket
 from pathlib import Path
 
 import pytest
 
-from harness import process, wait_until
+from harness import LANDLOCK, process, wait_until
 from harness.clients import PYTHON, outside
 from harness.instance import OSBPF, policy, policy_file
 from harness.process import ALICE, BOB, CAROL, OSBPF_GID, ROOT
@@ -172,8 +173,12 @@ def test_a_sandbox_from_a_policy_lasts_as_long_as_the_command(osbpf):
 
 
 def test_a_loaded_sandbox_takes_no_new_settings(sandbox):
-    result = sandbox().run("true", args=["--mount", "/mnt:/data"])
-    assert result.returncode == 125 and "--mount" in result.stderr, result
+    box = sandbox()
+    for option in (["--mount", "/mnt:/data"], ["--advisor"], ["--gpu"], ["--workdir", "/mnt"],
+                   ["--binary", "/bin/a=/bin/b"], ["--boundary", policy_file(policy())]):
+        result = box.run("true", args=option)
+        assert result.returncode == 125 and option[0] in result.stderr, result
+    sandbox(args=["--advisor"]).run("true", args=["--advisor"]).check()
 
 
 def identity_in(box, **options):
@@ -205,6 +210,23 @@ def test_a_users_policy_does_not_choose_the_account_for_root(sandbox):
     assert (result.returncode, result.stdout) == (125, ""), result
 
 
+def test_a_users_policy_does_not_choose_what_root_creates(sandbox, place):
+    wanted = place.directory("/srv/units", owner=ROOT) / "job.d"
+    sandbox(read_write=[wanted]).run("touch", wanted / "file", user=ROOT).check()
+    assert not wanted.exists()
+    sandbox(read_write=[wanted], user=ROOT).run("touch", wanted / "file").check()
+    assert (wanted / "file").exists()
+
+
+def test_the_controllers_keys_are_not_the_workloads(new_osbpf):
+    osbpf = new_osbpf()
+    started = outside.probe("with_session_key", "of-root", "/bin/sh", "-ec",
+                            f"{OSBPF} start; grep of-root /proc/keys",
+                            user=ROOT, env=osbpf.env, cgroup=osbpf.cgroup)
+    assert started == (0, 0)
+    assert "of-root" not in osbpf("run", "cat", "/proc/keys").check()
+
+
 def test_the_environment_is_clean(sandbox):
     given = {"API_KEY": "k", "SLURM_JWT": "j", "LD_PRELOAD": "", "PASSED": "p", "LC_TIME": "C",
              "SLURM_JOB_ID": "7", "CUDA_VISIBLE_DEVICES": "0", "CONDA_PREFIX": "/opt/c"}
@@ -232,6 +254,18 @@ def test_a_directory_is_refused_as_stdin(sandbox):
     result = sandbox().run("true", stdin=directory)
     os.close(directory)
     assert result.returncode == 125 and "directory" in result.stderr, result
+
+
+@pytest.mark.backend()
+def test_stdio_is_no_socket_that_could_reach_a_new_peer(sandbox, backend):
+    box = sandbox()
+    paired, other = socket.socketpair()
+    with paired, other, socket.create_server(("127.0.0.1", 0)) as server, \
+            socket.create_connection(server.getsockname()) as tcp, \
+            socket.socket(type=socket.SOCK_DGRAM) as udp, socket.socket(socket.AF_UNIX) as fresh:
+        udp.connect(server.getsockname())
+        statuses = [box.run("true", stdin=each).returncode for each in (paired, udp, fresh, tcp)]
+    assert statuses == [0, 125, 125, 125 if backend == LANDLOCK else 0]
 
 
 @pytest.mark.backend()
@@ -364,9 +398,10 @@ def test_the_baseline_has_only_the_public_part_of_etc(sandbox, place, scratch, f
         outside.run("cp", "/etc/passwd", "/etc/group", etc).check()
         place.mount(etc, "/etc")
     public, private = place("/etc/app/public", "p"), place("/etc/app/private", "s", mode=0o600)
-    script = f"cat {public}; cat {private}"
+    place.mount(scratch(), place.directory("/etc/app/mounted"))
+    script = f"cat {public} {private} {place('/etc/app/mounted/key', 'm', mode=0o600)} || :"
     assert sandbox().sh(script).stdout == "p"
-    assert sandbox(read_only=[private.parent]).sh(script).check() == "ps"
+    assert sandbox(read_only=[private.parent]).sh(script).check() == "psm"
 
 
 def test_gpu_grants_the_devices(sandbox, place):

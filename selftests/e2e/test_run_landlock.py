@@ -10,6 +10,7 @@ import pytest
 
 from harness import LANDLOCK, linux
 from harness.clients import PYTHON, outside
+from harness.instance import policy, policy_file
 from harness.process import ALICE, BOB, ROOT
 
 landlock = pytest.mark.backend(LANDLOCK)
@@ -175,6 +176,37 @@ def test_closing_a_parent_does_not_shed_a_rule(sandbox, place, workdir):
     assert [outcome.errno for outcome in outcomes] == [0, 0, errno.EROFS, errno.EACCES]
 
 
+def test_a_parent_that_is_closed_at_the_load_sheds_no_rule(osbpf, sandbox, place, workdir):
+    secret, fixed = place("a/secret/key", "k"), place("a/fixed/file", "f")
+    Path("a").chmod(0)
+    outcomes = sandbox(read_write=[workdir], read_only=[fixed.parent]).probes(
+        [("chmod", "a", "0755"), ("read", fixed), ("write", fixed), ("chmod", "a", "0")])
+    assert [outcome.errno for outcome in outcomes] == [0, 0, errno.EROFS, 0]
+    document = policy_file(policy(read_write=[workdir], deny=[secret.parent]))
+    refused = osbpf("run", "--backend", LANDLOCK, "--policy", document, "true")
+    assert refused.returncode == 125 and str(secret.parent) in refused.stderr, refused
+
+
+def test_the_mount_table_names_nothing_in_a_closed_directory(sandbox, place):
+    guessed = place.directory("/srv/tree/locked/guessed", owner=BOB)
+    found = place("/etc/locked/found", mode=0o600)
+    for closed in (guessed.parent, found.parent):
+        os.chown(closed, BOB.uid, BOB.gid)
+        closed.chmod(0o700)
+    box = sandbox(read_write=["/srv/tree"], read_only=[guessed])
+    assert "locked" not in box.run("cat", "/proc/self/mountinfo").check()
+    guessed.parent.chmod(0o755)
+    assert str(guessed) in box.run("cat", "/proc/self/mountinfo").check()
+
+
+def test_thousands_of_grants(sandbox, place):
+    top = place.directory("/srv/many")
+    outside.sh("seq 2000 | xargs mkdir", cwd=top).check()
+    box = sandbox(read_write=[top / str(number) for number in range(1, 2000)])
+    outcomes = box.probes([("create", top / name / "new") for name in ("1", "1999", "2000")])
+    assert [outcome.errno for outcome in outcomes] == [0, 0, errno.EROFS]
+
+
 def test_a_way_through_a_denied_directory_keeps_to_the_callers_rights(sandbox, place):
     file = place("/srv/tree/locked/a/b/file", "f", owner=BOB)
     box = sandbox(read_only=["/srv/tree", file.parent], deny=["/srv/tree/locked"],
@@ -226,6 +258,14 @@ def test_exec_rules_hold_for_programs_scripts_and_the_loader(sandbox, place):
     assert sandbox().sh(script).check().split() == ["ran"] * 4
     assert box.sh(script).check().split() == ["ran", "no", "no", "no"]
     box.denial("/usr/bin/id")
+
+
+def test_a_first_line_cannot_lead_through_the_monitors_descriptors(sandbox, place):
+    box = sandbox(process={"exec": {"deny": ["/usr/bin/echo"]}})
+    assert outside.run(place.program("control", "#!/proc/self/root/usr/bin/echo\n")).check()
+    for fd in range(3, 24):
+        script = place.program(f"script{fd}", f"#!/proc/self/fd/{fd}/usr/bin/echo\n")
+        assert box.run(script).stdout == ""
 
 
 def test_an_allow_list_needs_no_entry_for_the_loader(sandbox):

@@ -6,6 +6,7 @@
 #include <liburing.h>
 #include <limits.h>
 #include <linux/fs.h>
+#include <sys/inotify.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -216,4 +217,11 @@ PROBE(exec_memfd, 1)
 	}
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", copy);
 	return probe_spawn((char *[]){ path, NULL }, false);
+}
+
+PROBE(watch, 1)
+{
+	AUTO(close) int watcher = inotify_init1(IN_CLOEXEC);
+
+	return inotify_add_watch(watcher, args[0], IN_ALL_EVENTS);
 }

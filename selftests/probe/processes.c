@@ -10,10 +10,12 @@
 #include <linux/keyctl.h>
 #include <linux/perf_event.h>
 #include <linux/sched.h>
+#include <mqueue.h>
 #include <pty.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/klog.h>
 #include <sys/mount.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
@@ -26,6 +28,7 @@
 
 #define NULL_DEVICE makedev(1, 3)
 #define INVALID_FLAGS 0x8000
+#define SYSLOG_ACTION_SIZE_BUFFER 10
 
 /* For what would change the probe itself. */
 static long in_child(long (*perform)(char **args), char **args)
@@ -251,4 +254,30 @@ PROBE(shm_attach, 1)
 PROBE(shm_remove, 1)
 {
 	return shmctl(probe_number(args[0]), IPC_RMID, NULL);
+}
+
+PROBE(queue_open, 1)
+{
+	AUTO(close) int queue = mq_open(args[0], O_RDWR | O_CREAT, S_IRUSR | S_IWUSR, NULL);
+
+	return queue < 0 ? -1 : 0;
+}
+
+PROBE(queue_unlink, 1)
+{
+	return mq_unlink(args[0]);
+}
+
+PROBE(kernel_log, 0)
+{
+	return klogctl(SYSLOG_ACTION_SIZE_BUFFER, NULL, 0);
+}
+
+/* with_session_key NAME PATH ARGUMENT...: runs a program in a new session keyring with that key. */
+PROBE(with_session_key, 2)
+{
+	if (syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) < 0 ||
+	    syscall(SYS_add_key, "user", args[0], "x", 1, KEY_SPEC_SESSION_KEYRING) < 0)
+		return -1;
+	return probe_spawn(args + 1, false);
 }
