@@ -75,6 +75,10 @@ struct osbpf_sandbox {
 	/* The sandbox's use of the event ring in the current second. */
 	__u32 ring_second;
 	__u32 ring_bytes;
+	__u32 processes; /* its rows in osbpf_processes */
+	/* Whose `quarantined` and `marks` a free row still has, for the packets that it left
+	 * queued. */
+	__u32 former_id;
 	char name[OSBPF_LABEL_SIZE];
 };
 
@@ -120,6 +124,7 @@ struct osbpf_chain {
 /* The value of osbpf_processes, by process id. */
 struct osbpf_process {
 	__u64 start_ticks; /* as in /proc/PID/stat */
+	__u32 counted_in;  /* the sandbox whose share the row takes; 0 for none */
 	struct osbpf_chain chain;
 };
 

@@ -124,6 +124,7 @@ struct osbpf_listener_key {
 
 /* What the programs on one cgroup know of it. Each binding has a new serial. */
 struct osbpf_attachment {
+	__u64 detachable; /* the cgroup, if its processes can outlive the binding; else 0 */
 	__u32 sandbox;
 	__u32 flags;
 	__u32 serial;
@@ -133,12 +134,14 @@ enum osbpf_socket_use {
 	OSBPF_SOCKET_LOCAL,    /* may talk to the sandbox's own sockets, and accept by `listen` */
 	OSBPF_SOCKET_PROXIED,  /* redirected to the proxy */
 	OSBPF_SOCKET_DIRECT,   /* has a row in osbpf_direct */
+	OSBPF_SOCKET_SPARED,   /* an attached process's stdio, which only a mark closes */
 	OSBPF_SOCKET_LISTENER, /* the proxy's own; belongs to no sandbox */
 };
 
 /* Kept on each socket. One without its attachment's serial is older, and carries no traffic. */
 struct osbpf_socket {
 	__u64 netns;
+	__u64 detachable;  /* its attachment's */
 	__u64 start_ticks; /* with `pid`: who made it, or last dialled with it */
 	__u32 pid;
 	__u32 uid;
@@ -150,6 +153,8 @@ struct osbpf_socket {
 	struct osbpf_endpoint dialled;
 	/* That of its row in osbpf_direct, which goes at close() while data may still be queued. */
 	__u32 closed_by;
+	__u32 marks;	  /* those at close(): clearing one must not release that data */
+	__u32 generation; /* the last that was found to allow a local connection's peer */
 };
 
 /* A direct connection, by socket cookie, kept so that a reload can judge it again. */

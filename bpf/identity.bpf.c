@@ -27,17 +27,41 @@ int osbpf_locate(struct bpf_raw_tracepoint_args *context)
 	return false;
 }
 
-static __always_inline struct osbpf_process *process_create(const struct task_struct *task,
+/* Two threads may exit at once; the one that deletes the row gives it back. */
+static __always_inline void process_delete(__u32 pid)
+{
+	const struct osbpf_process *process = bpf_map_lookup_elem(&osbpf_processes, &pid);
+	struct osbpf_sandbox *sandbox;
+	__u32 counted_in;
+
+	if (!process)
+		return;
+	counted_in = process->counted_in;
+	sandbox = counted_in ? sandbox_by_id(counted_in) : NULL;
+	if (!bpf_map_delete_elem(&osbpf_processes, &pid) && sandbox)
+		__sync_fetch_and_add(&sandbox->processes, -1);
+}
+
+/* One sandbox gets only a share of the map, since a process without a row has no network. */
+static __always_inline struct osbpf_process *process_create(const struct osbpf_binding *binding,
+							    const struct task_struct *task,
 							    const struct osbpf_process *model)
 {
+	struct osbpf_sandbox *sandbox = sandbox_by_id(binding->sandbox);
 	__u32 pid = task_process_id(task);
 	struct osbpf_process *process;
 
-	if (!pid || bpf_map_update_elem(&osbpf_processes, &pid, model, BPF_ANY))
+	if (!pid || !sandbox || sandbox->processes >= PROCESSES_SHARE)
+		return NULL;
+	process_delete(pid);
+	if (bpf_map_update_elem(&osbpf_processes, &pid, model, BPF_NOEXIST))
 		return NULL;
 	process = bpf_map_lookup_elem(&osbpf_processes, &pid);
-	if (process)
-		process->start_ticks = task_start_ticks(task);
+	if (!process)
+		return NULL;
+	process->start_ticks = task_start_ticks(task);
+	process->counted_in = binding->sandbox;
+	__sync_fetch_and_add(&sandbox->processes, 1);
 	return process;
 }
 
@@ -51,7 +75,7 @@ int osbpf_fork(struct bpf_raw_tracepoint_args *context)
 	if (!binding || BPF_CORE_READ(child, pid) != BPF_CORE_READ(child, tgid))
 		return 0;
 	parent = process_of(task_current());
-	if (parent && !process_create(child, parent))
+	if (parent && !process_create(binding, child, parent))
 		binding->flags |= OSBPF_BINDING_LOSSY;
 	return 0;
 }
@@ -70,9 +94,9 @@ static __always_inline struct osbpf_process *process_for_exec(struct osbpf_bindi
 		return process;
 	parent = process_of(BPF_CORE_READ(task, real_parent));
 	if (parent)
-		process = process_create(task, parent);
+		process = process_create(binding, task, parent);
 	else
-		process = process_create(task, &identity_blank.process);
+		process = process_create(binding, task, &identity_blank.process);
 
 	if (!process)
 		binding->flags |= OSBPF_BINDING_LOSSY;
@@ -185,6 +209,6 @@ int osbpf_exit(struct bpf_raw_tracepoint_args *context __attribute__((unused)))
 	}
 	pid = task_process_id(task);
 	if (process_by_id(pid, task_start_ticks(task)))
-		bpf_map_delete_elem(&osbpf_processes, &pid);
+		process_delete(pid);
 	return 0;
 }

@@ -9,6 +9,7 @@
 #include "bpf/kernel_types.h"
 
 #define PROCESSES_MAX 32768
+#define PROCESSES_SHARE (PROCESSES_MAX / 4)
 #define BINDINGS_MAX 8192
 #define EVENT_RING_SIZE (1 << 20)
 #define NANOSECONDS_PER_SECOND 1000000000ULL

@@ -39,6 +39,7 @@ static __always_inline void stamp_reset(struct osbpf_socket *stamp, __u64 netns)
 
 	*stamp = (struct osbpf_socket){
 		.netns = netns,
+		.detachable = attachment->detachable,
 		.sandbox = attachment->sandbox,
 		.serial = attachment->serial,
 	};
@@ -85,9 +86,12 @@ SEC("cgroup/sock_release")
 int osbpf_sock_release(struct bpf_sock *socket)
 {
 	struct osbpf_socket *stamp = bpf_sk_storage_get(&osbpf_sockets, socket, NULL, 0);
+	const struct osbpf_sandbox *sandbox = sandbox_by_id(attachment_get()->sandbox);
 	const struct osbpf_direct *direct;
 	__u64 cookie;
 
+	if (stamp && sandbox)
+		stamp->marks = sandbox_marks(sandbox);
 	if (!stamp || stamp->use != OSBPF_SOCKET_DIRECT)
 		return ALLOW;
 	cookie = bpf_get_socket_cookie(socket);
@@ -238,6 +242,7 @@ static __always_inline bool dial_direct(struct bpf_sock_addr *context, struct di
 	if (!direct_record(dial, stamp, bpf_get_socket_cookie(context)))
 		return false;
 	stamp->use = OSBPF_SOCKET_DIRECT;
+	stamp->closed_by = dial->closed_by;
 	stamp->rewritten_port = dial->named ? dial->actual.port : 0;
 	dial->report.verdict = OSBPF_ALLOWED;
 	dial->report.reason = OSBPF_REASON_RULE;
@@ -256,6 +261,19 @@ static __always_inline void stamp_disconnect(struct bpf_sock_addr *context,
 	}
 	stamp->use = OSBPF_SOCKET_LOCAL;
 	stamp->rewritten_port = 0;
+}
+
+/*
+ * With IP_FREEBIND anyone can send IPv6 from any address, and so have an allowed peer answer
+ * someone else. A program here cannot tell which addresses are the host's.
+ */
+static __always_inline bool source_may_be_forged(const struct bpf_sock *socket)
+{
+	const volatile __be32 *words = socket->src_ip6;
+	struct osbpf_address source = { { words[0], words[1], words[2], words[3] } };
+
+	return !address_is_any(&source) && !address_is_ipv4(&source) &&
+	       !address_is_loopback(&source);
 }
 
 /* Returns 0 with `actual` set to where the socket goes, or an errno. */
@@ -282,7 +300,8 @@ __noinline int dial_decide(struct bpf_sock_addr *context, struct dial *dial)
 
 	if (sandbox->quarantined) {
 		dial->report.reason = OSBPF_REASON_QUARANTINE;
-	} else if (!stamp_set_caller(stamp) || (!tcp && dial->report.protocol != IPPROTO_UDP)) {
+	} else if (!stamp_set_caller(stamp) || (!tcp && dial->report.protocol != IPPROTO_UDP) ||
+		   (dial->takes_ipv6 && source_may_be_forged(context->sk))) {
 		dial->report.reason = OSBPF_REASON_NEVER;
 	} else if (dial->actual.port == OSBPF_DNS_PORT) {
 		route = OSBPF_ROUTE_PROXY;
@@ -359,8 +378,7 @@ static __always_inline int dial_hook(struct bpf_sock_addr *context,
 	};
 	int error;
 
-	/* A connected socket that sends with options has no address here; its packets are judged.
-	 */
+	/* A connected socket that sends with options has no address; its packets are judged. */
 	if (operation == NET_SEND && !dial.report.peer.port)
 		return ALLOW;
 	error = dial_decide(context, &dial);
@@ -394,6 +412,46 @@ SEC("cgroup/sendmsg6")
 int osbpf_sendmsg6(struct bpf_sock_addr *context)
 {
 	return dial_hook(context, NET_SEND, true);
+}
+
+/*
+ * SO_REUSEADDR and SO_REUSEPORT let a socket share an outsider's port. It would take traffic away
+ * from the outsider, and could stand in for it in a look-up and be gone when the packet arrives.
+ */
+static __always_inline int bind_hook(struct bpf_sock_addr *context, const bool ipv6)
+{
+	const struct osbpf_socket *stamp = bpf_sk_storage_get(&osbpf_sockets, context->sk, NULL, 0);
+	struct net_report report = {
+		.operation = NET_BIND,
+		.reason = OSBPF_REASON_NEVER,
+		.protocol = context->protocol,
+		.peer = endpoint_read(context, ipv6),
+	};
+	struct osbpf_endpoint to = report.peer, from = {};
+	enum owner owner;
+
+	if (!to.port)
+		return ALLOW;
+	if (address_is_any(&to.address))
+		to.address = address_loopback(!address_is_ipv4(&to.address));
+	from.address = to.address;
+	owner = owner_of_receiver(context, attachment_get()->sandbox,
+				  report.protocol == IPPROTO_TCP, &from, &to);
+	if (owner == OWNER_NOBODY || owner == OWNER_SANDBOX || net_refusal_waived(&report, stamp))
+		return ALLOW;
+	return refuse(EADDRINUSE);
+}
+
+SEC("cgroup/bind4")
+int osbpf_bind4(struct bpf_sock_addr *context)
+{
+	return bind_hook(context, false);
+}
+
+SEC("cgroup/bind6")
+int osbpf_bind6(struct bpf_sock_addr *context)
+{
+	return bind_hook(context, true);
 }
 
 /* Shows the program the peer that it asked for. */
@@ -449,14 +507,20 @@ int osbpf_record_flow(struct bpf_sock_ops *context)
 	bool opened = context->op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB;
 	bool abandoned = context->op == BPF_SOCK_OPS_STATE_CB &&
 			 context->args[1] == BPF_TCP_CLOSE && context->bytes_acked <= 1;
+	bool accepted = context->op == BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB;
 	struct bpf_sock *socket = context->sk;
-	const struct osbpf_socket *stamp;
+	struct osbpf_socket *stamp;
 	struct osbpf_flow_key key;
 	struct osbpf_flow *flow;
 
-	if (!(opened || abandoned) || !socket)
+	if (!(opened || abandoned || accepted) || !socket)
 		return ALLOW;
 	stamp = bpf_sk_storage_get(&osbpf_sockets, socket, NULL, 0);
+	/* It has a copy of its listener's stamp, and the listener may once have dialled out. */
+	if (stamp && accepted) {
+		stamp->use = OSBPF_SOCKET_LOCAL;
+		stamp->rewritten_port = 0;
+	}
 	if (!stamp || stamp->use != OSBPF_SOCKET_PROXIED)
 		return ALLOW;
 

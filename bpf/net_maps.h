@@ -13,10 +13,13 @@
 #define BINARY_SETS_MAX 16384
 #define PREFIXES_MAX 262144
 #define NAMES_MAX 32768
+#define CLASSES_MAX (2 * NAMES_MAX) /* a reload has two generations for a moment */
 #define LISTENERS_MAX 8192
 #define FLOWS_MAX 8192
 #define QUERIES_MAX 2048
 #define DIRECT_MAX 32768
+
+#define LOOPBACK_BROADCAST 0x7fffffff
 
 #define ALLOW 1
 #define REFUSE 0
@@ -26,7 +29,7 @@ PINNED_HASH(osbpf_binaries, struct osbpf_binaries_key, struct osbpf_binaries, BI
 PINNED_MAP(osbpf_prefixes, BPF_MAP_TYPE_LPM_TRIE, BPF_F_NO_PREALLOC, struct osbpf_prefix_key,
 	   struct osbpf_hosts, PREFIXES_MAX);
 PINNED_HASH(osbpf_names, struct osbpf_name_key, struct osbpf_name, NAMES_MAX);
-PINNED_HASH(osbpf_classes, struct osbpf_class_key, struct osbpf_class, NAMES_MAX);
+PINNED_HASH(osbpf_classes, struct osbpf_class_key, struct osbpf_class, CLASSES_MAX);
 PINNED_HASH(osbpf_listeners, struct osbpf_listener_key, __u32, LISTENERS_MAX);
 PINNED_HASH(osbpf_flows, struct osbpf_flow_key, struct osbpf_flow, FLOWS_MAX);
 /* A datagram can be lost without trace, so these records age out instead of being claimed. */
@@ -61,10 +64,12 @@ static __always_inline struct osbpf_address address_loopback(bool ipv6)
 		    : address_from_ipv4(bpf_htonl(INADDR_LOOPBACK));
 }
 
+/* Not its broadcast address, which leads to every socket on a port and not just the one found. */
 static __always_inline bool address_is_loopback(const struct osbpf_address *address)
 {
 	if (address_is_ipv4(address))
-		return bpf_ntohl(address->words[3]) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+		return bpf_ntohl(address->words[3]) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET &&
+		       address->words[3] != bpf_htonl(LOOPBACK_BROADCAST);
 	return !(address->words[0] | address->words[1] | address->words[2]) &&
 	       address->words[3] == bpf_htonl(1);
 }
@@ -93,6 +98,18 @@ enum owner {
 	OWNER_SANDBOX,
 	OWNER_PROXY,
 };
+
+/* A socket keeps its stamp when its cgroup is detached. */
+static __always_inline bool stamp_is_inside(const struct osbpf_socket *stamp, __u32 sandbox)
+{
+	__u64 cgroup = stamp->detachable;
+	const struct osbpf_binding *binding;
+
+	if (!cgroup)
+		return stamp->sandbox == sandbox;
+	binding = bpf_map_lookup_elem(&osbpf_cgroups, &cgroup);
+	return binding && binding->sandbox == sandbox && stamp->sandbox == sandbox;
+}
 
 /* Whose socket, in the context's network namespace, would get a packet between these ends. */
 static __always_inline enum owner owner_of_receiver(void *context, __u32 sandbox, bool tcp,
@@ -128,7 +145,7 @@ static __always_inline enum owner owner_of_receiver(void *context, __u32 sandbox
 	stamp = bpf_sk_storage_get(&osbpf_sockets, socket, NULL, 0);
 	if (stamp && stamp->use == OSBPF_SOCKET_LISTENER)
 		owner = OWNER_PROXY;
-	else if (stamp && stamp->sandbox == sandbox)
+	else if (stamp && stamp_is_inside(stamp, sandbox))
 		owner = OWNER_SANDBOX;
 	bpf_sk_release(socket);
 	return owner;
@@ -168,6 +185,7 @@ enum net_operation {
 	NET_SEND,
 	NET_ACCEPT,
 	NET_RECEIVE,
+	NET_BIND,
 	NET_SOCKET,
 };
 
@@ -205,6 +223,8 @@ __noinline int net_report_send(const struct net_report *report, const struct osb
 		SET_OPERATION(event, "accept");
 	else if (report->operation == NET_RECEIVE)
 		SET_OPERATION(event, "receive");
+	else if (report->operation == NET_BIND)
+		SET_OPERATION(event, "bind");
 	else
 		SET_OPERATION(event, "socket");
 	event.verdict = report->verdict;

@@ -67,31 +67,32 @@ static __always_inline bool packet_read_transport(struct __sk_buff *skb, struct 
 }
 
 /*
- * A sandbox that is gone had no process left, and what they had queued may still leave. Its marks
- * are gone too, so take it to have them all.
+ * What a sandbox's processes had queued may still leave once it is removed, under the quarantine
+ * and marks that it ended with. NULL when its row has gone to another.
  */
-static __always_inline __u32 marks_of(const struct osbpf_sandbox *sandbox)
+static __always_inline const struct osbpf_sandbox *sandbox_or_remains(__u32 id)
 {
-	return sandbox ? sandbox_marks(sandbox) : ~0U;
+	__u32 row = id % OSBPF_SANDBOXES_MAX;
+	const struct osbpf_sandbox *sandbox = bpf_map_lookup_elem(&osbpf_sandboxes, &row);
+
+	return sandbox && (sandbox->id == id || sandbox->former_id == id) ? sandbox : NULL;
+}
+
+static __always_inline __u32 marks_of(const struct osbpf_socket *stamp,
+				      const struct osbpf_sandbox *sandbox)
+{
+	return sandbox_marks(sandbox) | stamp->marks;
 }
 
 /*
  * Logs it, and puts the socket out of use for good: what it has queued must not be sent again once
- * the mark is cleared. Returns whether it is cut.
+ * the route is open. Returns whether it is cut.
  */
-static __always_inline bool socket_close_for_marks(struct osbpf_socket *stamp, __u32 marks,
-						   const struct osbpf_endpoint *peer)
+static __always_inline bool socket_cut(struct osbpf_socket *stamp, struct net_report *report)
 {
-	struct net_report report = {
-		.operation = NET_SEND,
-		.reason = OSBPF_REASON_MARK,
-		.protocol = IPPROTO_TCP,
-		.marks = marks,
-		.peer = *peer,
-	};
-
 	stamp->serial = 0;
-	return !net_refusal_waived(&report, stamp);
+	report->protocol = IPPROTO_TCP;
+	return !net_refusal_waived(report, stamp);
 }
 
 static __always_inline bool direct_is_cut(struct __sk_buff *skb, struct osbpf_socket *stamp,
@@ -99,32 +100,14 @@ static __always_inline bool direct_is_cut(struct __sk_buff *skb, struct osbpf_so
 {
 	__u64 cookie = bpf_get_socket_cookie(skb);
 	const struct osbpf_direct *direct = bpf_map_lookup_elem(&osbpf_direct, &cookie);
-	__u32 closing = marks_of(sandbox) & (direct ? direct->closed_by : stamp->closed_by);
+	__u32 closing = marks_of(stamp, sandbox) & (direct ? direct->closed_by : stamp->closed_by);
 
 	if (closing)
-		return socket_close_for_marks(stamp, closing, &stamp->dialled);
+		return socket_cut(stamp, &(struct net_report){ .operation = NET_SEND,
+							       .reason = OSBPF_REASON_MARK,
+							       .marks = closing,
+							       .peer = stamp->dialled });
 	return direct && direct->revoked;
-}
-
-static __always_inline bool socket_is_cut(struct __sk_buff *skb, struct osbpf_socket *stamp,
-					  const struct osbpf_sandbox *sandbox)
-{
-	if (sandbox && sandbox->quarantined)
-		return true;
-	return stamp->use == OSBPF_SOCKET_DIRECT && direct_is_cut(skb, stamp, sandbox);
-}
-
-/* Any mark closes the connections that came in through `listen`, or that an attach spared. */
-static __always_inline bool leaves_marked_sandbox(struct __sk_buff *skb,
-						  const struct packet *packet,
-						  struct osbpf_socket *stamp)
-{
-	enum owner owner = OWNER_STRANGER;
-
-	if (skb->ifindex == LOOPBACK_IFINDEX)
-		owner = owner_of_receiver(skb, stamp->sandbox, true, &packet->from, &packet->to);
-	return owner != OWNER_SANDBOX && owner != OWNER_NOBODY &&
-	       socket_close_for_marks(stamp, 0, &packet->to);
 }
 
 static __always_inline bool port_is_open(const struct osbpf_socket *stamp, __u32 port)
@@ -136,6 +119,50 @@ static __always_inline bool port_is_open(const struct osbpf_socket *stamp, __u32
 		return false;
 	key.generation = sandbox_generation(sandbox);
 	return bpf_map_lookup_elem(&osbpf_grants, &key);
+}
+
+/* Whether a connection that was not dialled out needs local_is_cut() for this packet. */
+static __always_inline bool local_is_in_doubt(const struct osbpf_socket *stamp,
+					      const struct osbpf_sandbox *sandbox,
+					      const bool outbound)
+{
+	__u32 generation = sandbox_generation(sandbox);
+
+	if (stamp->use != OSBPF_SOCKET_LOCAL && stamp->use != OSBPF_SOCKET_SPARED)
+		return false;
+	if (marks_of(stamp, sandbox))
+		return outbound;
+	return stamp->use == OSBPF_SOCKET_LOCAL && generation && generation != stamp->generation &&
+	       !(attachment_get()->flags & OSBPF_BINDING_AUDIT);
+}
+
+/*
+ * A connection with an outsider ends at any mark, and when its port is no longer in `listen`. The
+ * controller resets it too, but cannot find a socket that is in no process's descriptor table.
+ */
+static __always_inline bool local_is_cut(struct __sk_buff *skb, const struct osbpf_endpoint *own,
+					 const struct osbpf_endpoint *peer,
+					 struct osbpf_socket *stamp,
+					 const struct osbpf_sandbox *sandbox)
+{
+	struct net_report report = { .operation = NET_ACCEPT,
+				     .peer = { peer->address, own->port } };
+	__u32 generation = sandbox_generation(sandbox);
+	enum owner owner = OWNER_STRANGER;
+
+	if (skb->ifindex == LOOPBACK_IFINDEX)
+		owner = owner_of_receiver(skb, stamp->sandbox, true, own, peer);
+	if (owner == OWNER_NOBODY)
+		return false;
+	if (owner == OWNER_SANDBOX || (!stamp->marks && port_is_open(stamp, own->port))) {
+		stamp->generation = generation;
+		return false;
+	}
+	if (marks_of(stamp, sandbox))
+		report = (struct net_report){ .operation = NET_SEND,
+					      .reason = OSBPF_REASON_MARK,
+					      .peer = *peer };
+	return socket_cut(stamp, &report);
 }
 
 static __always_inline void query_record(struct __sk_buff *skb, const struct packet *packet,
@@ -163,6 +190,10 @@ static __always_inline bool peer_is_allowed(struct __sk_buff *skb, const struct 
 	if (tcp && (state == BPF_TCP_LISTEN ? outbound : stamp->use == OSBPF_SOCKET_DIRECT))
 		return true;
 	if (skb->ifindex != LOOPBACK_IFINDEX)
+		return false;
+	/* The answer to a forged source would leave the host. Only IPv6 lets a user forge one. */
+	if (outbound && !address_is_ipv4(&packet->to.address) &&
+	    address_is_loopback(&packet->to.address) && !address_is_loopback(&packet->from.address))
 		return false;
 	if (tcp && state == BPF_TCP_LISTEN && port_is_open(stamp, packet->to.port))
 		return true;
@@ -207,11 +238,11 @@ static __always_inline bool packet_is_allowed(struct __sk_buff *skb, const bool 
 {
 	const struct osbpf_attachment *attachment = attachment_get();
 	bool audit = attachment->flags & OSBPF_BINDING_AUDIT;
-	const struct osbpf_sandbox *sandbox = sandbox_by_id(attachment->sandbox);
+	const struct osbpf_sandbox *sandbox = sandbox_or_remains(attachment->sandbox);
 	struct bpf_sock *socket = skb->sk;
 	struct osbpf_socket *stamp;
 	struct packet packet = {};
-	bool live, settled, suspect;
+	bool live, settled;
 	__u32 state;
 
 	if (!socket)
@@ -220,15 +251,18 @@ static __always_inline bool packet_is_allowed(struct __sk_buff *skb, const bool 
 	stamp = bpf_sk_storage_get(&osbpf_sockets, socket, NULL, 0);
 	if (stamp && stamp->serial != attachment->serial)
 		stamp = NULL;
-	live = stamp ? !socket_is_cut(skb, stamp, sandbox) : audit;
+	if (!sandbox || sandbox->quarantined)
+		live = false;
+	else if (stamp)
+		live = stamp->use != OSBPF_SOCKET_DIRECT || !direct_is_cut(skb, stamp, sandbox);
+	else
+		live = audit;
 	if (!packet_read_network(skb, &packet))
 		return live && audit;
 
 	settled = packet.protocol == IPPROTO_TCP && state != BPF_TCP_LISTEN &&
 		  state != BPF_TCP_SYN_SENT;
-	suspect = outbound && stamp && stamp->use == OSBPF_SOCKET_LOCAL && sandbox &&
-		  sandbox_marks(sandbox);
-	if (live && ((settled && !suspect) || !stamp))
+	if (live && (!stamp || (settled && !local_is_in_doubt(stamp, sandbox, outbound))))
 		return true;
 	if (!packet_read_transport(skb, &packet))
 		return false;
@@ -241,7 +275,8 @@ static __always_inline bool packet_is_allowed(struct __sk_buff *skb, const bool 
 	if (!outbound && packet.protocol == IPPROTO_TCP && state == BPF_TCP_SYN_SENT && !packet.syn)
 		return true;
 	if (settled)
-		return !leaves_marked_sandbox(skb, &packet, stamp);
+		return !local_is_cut(skb, outbound ? &packet.from : &packet.to,
+				     outbound ? &packet.to : &packet.from, stamp, sandbox);
 	if (peer_is_allowed(skb, &packet, stamp, state, outbound))
 		return true;
 	if (audit && !outbound && state != BPF_TCP_LISTEN)

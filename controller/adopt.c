@@ -67,14 +67,20 @@ static int restore(struct sandbox *sandbox, struct failure *failure)
 {
 	struct member *member, *next;
 	struct failure cause;
+	int err;
 
 	DL_FOREACH_SAFE(sandbox->members, member, next)
-		if (attach_undo_if_unfinished(member))
-			member_release(member);
-		else if (!kernel_is_bound(controller.kernel, member->cgroup_id))
+		if (attach_undo_if_unfinished(member) ||
+		    !kernel_is_bound(controller.kernel, member->cgroup_id))
 			drop_unbound(member);
 
-	if (sandbox->image ? sandbox_enforce(sandbox, &cause) : compile_again(sandbox, &cause))
+	/* If the pins were lost, the kernel has forgotten the marks. */
+	if (sandbox->image)
+		err = marks_restore(sandbox, sandbox->image, &cause)
+			      ?: sandbox_enforce(sandbox, &cause);
+	else
+		err = compile_again(sandbox, &cause);
+	if (err)
 		return set_aside(sandbox, cause.text, failure);
 	if (marks_of(sandbox))
 		marks_changed(sandbox);

@@ -254,7 +254,7 @@ static int keep_socket(const struct attachment *attachment, const struct held_so
 
 	return fd < 0 ? fd
 		      : kernel_keep_socket(controller.kernel, holder->cgroup_id, fd, holder->pid,
-					   holder->start_ticks);
+					   holder->start_ticks, socket->stdio);
 }
 
 /* The kernel passes nothing for a socket that is not kept; the reset is so that its user hears. */

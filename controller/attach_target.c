@@ -9,7 +9,7 @@
 #include <utlist.h>
 
 #define FDINFO_SIZE_MAX 4096
-#define FREEZE_SIZE_MAX 16
+#define CONTROL_SIZE_MAX 32
 /* Each round stops the processes that were forked during the one before. */
 #define CAPTURE_ROUNDS_MAX 100
 
@@ -132,6 +132,14 @@ static const struct member *member_overlapping(const char *path)
 	return member;
 }
 
+static bool control_reads(const char *cgroup, const char *name, const char *expected)
+{
+	AUTO(close) int fd = open(cgroup, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO(free) char *text = NULL;
+
+	return file_read(fd, name, CONTROL_SIZE_MAX, &text, NULL) == 0 && streq(text, expected);
+}
+
 static int check_cgroup(const struct attachment *attachment)
 {
 	struct request *request = attachment->request;
@@ -140,6 +148,12 @@ static int check_cgroup(const struct attachment *attachment)
 
 	if (streq(attachment->cgroup, cgroup_mount()))
 		return request_fail(request, EPERM, "the root cgroup holds the whole system");
+	/* It lists no process to check, and its threads share memory with others outside. */
+	if (control_reads(attachment->cgroup, "cgroup.type", "threaded\n"))
+		return request_fail(
+			request, EINVAL,
+			"%s holds threads, not whole processes; attach the cgroup above it",
+			attachment->cgroup);
 	if (!caller_is_root(&request->caller) &&
 	    (stat(attachment->cgroup, &status) < 0 || status.st_uid != request->caller.peer.uid))
 		return request_fail(
@@ -184,14 +198,6 @@ int attach_check_target(struct attachment *attachment)
 	return 0;
 }
 
-static bool is_frozen(const char *path)
-{
-	AUTO(close) int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	AUTO(free) char *text = NULL;
-
-	return file_read(fd, "cgroup.freeze", FREEZE_SIZE_MAX, &text, NULL) == 0 && text[0] == '1';
-}
-
 static int freeze(struct request *request, const char *path)
 {
 	int err = cgroup_freeze(path, true);
@@ -203,10 +209,11 @@ static int hold_cgroup(const struct attachment *attachment, const char *path)
 {
 	struct request *request = attachment->request;
 	AUTO(json_decref)
-	json_t *details = json_pack("{sb sb sb sb sb sb}", DETAIL_PENDING, true, DETAIL_THAW,
-				    !is_frozen(path), "by_root", caller_is_root(&request->caller),
-				    "audit", attachment->audit, "network_only",
-				    attachment->network_only, "decrypt", attachment->decrypt);
+	json_t *details =
+		json_pack("{sb sb sb sb sb sb}", DETAIL_PENDING, true, DETAIL_THAW,
+			  !control_reads(path, "cgroup.freeze", "1\n"), "by_root",
+			  caller_is_root(&request->caller), "audit", attachment->audit,
+			  "network_only", attachment->network_only, "decrypt", attachment->decrypt);
 	struct member *member;
 	int err = details ? 0 : -ENOMEM;
 

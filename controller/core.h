@@ -67,6 +67,9 @@ int sandbox_create(uid_t owner, const char *name, bool transient, const struct d
 /* Stores and enforces the draft as the next revision. */
 int sandbox_swap(struct sandbox *sandbox, const struct draft *draft, struct failure *failure);
 
+/* Gives the proxy the sandbox's image, credentials and quarantine. */
+int sandbox_tell_proxy(const struct sandbox *sandbox, struct failure *failure);
+
 /* Gives the sandbox's image to the proxy and the kernel. */
 int sandbox_enforce(struct sandbox *sandbox, struct failure *failure);
 

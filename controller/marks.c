@@ -126,8 +126,7 @@ void marks_set(struct sandbox *sandbox, uint32_t marks, pid_t pid, const char *p
 		marks_changed(sandbox);
 }
 
-static int restore(const struct sandbox *sandbox, const struct image *image,
-		   struct failure *failure)
+int marks_restore(const struct sandbox *sandbox, const struct image *image, struct failure *failure)
 {
 	AUTO(json_decref) json_t *record = NULL;
 	AUTO(free) char *text = NULL;
@@ -178,7 +177,7 @@ int marks_check_reload(const struct sandbox *sandbox, const struct image *image,
 {
 	/* After a reboot or a fault, the disk knows best what is marked. */
 	if (!sandbox->image || sandbox->fault)
-		return restore(sandbox, image, failure);
+		return marks_restore(sandbox, image, failure);
 	if (same_rule_keys(sandbox->image, image))
 		return 0;
 	/* In this order, since only a process inside can set a mark. */

@@ -15,6 +15,10 @@ void marks_changed(struct sandbox *sandbox);
 /* For a file that a process already held when it was attached. Logs the marks that are new. */
 void marks_set(struct sandbox *sandbox, uint32_t marks, pid_t pid, const char *path);
 
+/* Sets the stored marks, which are named after the image's flow rules. */
+int marks_restore(const struct sandbox *sandbox, const struct image *image,
+		  struct failure *failure);
+
 /* Before a sandbox leaves the kernel. */
 void marks_forget(const struct sandbox *sandbox);
 

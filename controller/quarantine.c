@@ -12,17 +12,23 @@
 
 #include <utlist.h>
 
-/* Every cgroup is told before any is waited for, so that a stuck one holds up no other. */
+/* Does not wait, so that a stuck cgroup holds up neither the others nor the proxy. */
+static void start_freezing(const struct sandbox *sandbox)
+{
+	const struct member *member;
+
+	DL_FOREACH(sandbox->members, member) {
+		AUTO(close) int fd = open(member->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+		file_write(fd, "cgroup.freeze", "1");
+	}
+}
+
 static int freeze_members(struct request *request, const struct sandbox *sandbox, bool frozen)
 {
 	const struct member *member;
 	int result = 0;
 
-	DL_FOREACH(sandbox->members, member) {
-		AUTO(close) int fd = open(member->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-
-		file_write(fd, "cgroup.freeze", frozen ? "1" : "0");
-	}
 	DL_FOREACH(sandbox->members, member) {
 		int err = cgroup_freeze(member->path, frozen);
 
@@ -36,7 +42,7 @@ static int freeze_members(struct request *request, const struct sandbox *sandbox
 /* It refuses everything for a sandbox with a fault as it is. */
 static int tell_proxy(struct request *request, struct sandbox *sandbox)
 {
-	return sandbox->fault ? 0 : sandbox_enforce(sandbox, &request->failure);
+	return sandbox->fault ? 0 : sandbox_tell_proxy(sandbox, &request->failure);
 }
 
 static int impose(struct request *request, struct sandbox *sandbox, enum osbpf_quarantine level)
@@ -44,8 +50,9 @@ static int impose(struct request *request, struct sandbox *sandbox, enum osbpf_q
 	int frozen, told;
 
 	kernel_quarantine(controller.kernel, sandbox->id, level);
-	frozen = freeze_members(request, sandbox, true);
+	start_freezing(sandbox);
 	told = tell_proxy(request, sandbox);
+	frozen = freeze_members(request, sandbox, true);
 	events_note(AUDIT_KIND_LIFECYCLE, sandbox, &request->caller, "quarantine", "%s",
 		    sandbox->name);
 	return told ?: frozen;

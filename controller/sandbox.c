@@ -175,7 +175,7 @@ bool sandbox_is_occupied(const struct sandbox *sandbox)
 	return false;
 }
 
-static int tell_proxy(const struct sandbox *sandbox, struct failure *failure)
+int sandbox_tell_proxy(const struct sandbox *sandbox, struct failure *failure)
 {
 	AUTO(json_decref) json_t *keyring = NULL;
 	int err = sandbox->fault
@@ -199,7 +199,7 @@ static int tell_proxy(const struct sandbox *sandbox, struct failure *failure)
  */
 int sandbox_enforce(struct sandbox *sandbox, struct failure *failure)
 {
-	int err = tell_proxy(sandbox, failure)
+	int err = sandbox_tell_proxy(sandbox, failure)
 			  ?: kernel_publish(controller.kernel, sandbox->id, sandbox->image,
 					    sandbox->uses_lsm, failure);
 
@@ -248,7 +248,7 @@ int sandbox_swap(struct sandbox *sandbox, const struct draft *draft, struct fail
 	exchange(sandbox, &other);
 	sandbox->revision--;
 	sandbox->fault = MOVE(fault);
-	if (sandbox->image && tell_proxy(sandbox, &undoing))
+	if (sandbox->image && sandbox_tell_proxy(sandbox, &undoing))
 		controller_warn("%s: %s", sandbox->name, undoing.text);
 	if (sandbox->image && store_save_sandbox(sandbox, &undoing))
 		controller_warn("%s: %s", sandbox->name, undoing.text);

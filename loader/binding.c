@@ -96,6 +96,7 @@ static int attach_programs(struct kernel *kernel, int cgroup_fd,
 			   const struct osbpf_binding *binding)
 {
 	const struct osbpf_attachment attachment = {
+		.detachable = binding->flags & OSBPF_BINDING_ATTACHED ? binding->cgroup : 0,
 		.sandbox = binding->sandbox,
 		.flags = binding->flags,
 		.serial = ++kernel->pins->instance->last_serial,
@@ -304,6 +305,7 @@ int bindings_visit(const struct kernel *kernel, uint32_t sandbox,
 
 int kernel_seed_process(struct kernel *kernel, pid_t pid, const struct osbpf_process *process)
 {
+	pins_forget_process(kernel->pins, pid);
 	return bpf_map_update_elem(kernel_map(kernel, MAP_PROCESSES), &pid, process, BPF_ANY);
 }
 
@@ -321,7 +323,7 @@ static int socket_stamp(const struct kernel *kernel, int fd, struct osbpf_socket
 }
 
 int kernel_keep_socket(struct kernel *kernel, uint64_t cgroup, int socket_fd, pid_t pid,
-		       uint64_t start_ticks)
+		       uint64_t start_ticks, bool spared)
 {
 	struct osbpf_socket stamp = { .pid = pid, .start_ticks = start_ticks };
 	struct osbpf_attachment attachment;
@@ -335,6 +337,9 @@ int kernel_keep_socket(struct kernel *kernel, uint64_t cgroup, int socket_fd, pi
 	stamp.uid = status.st_uid;
 	stamp.sandbox = attachment.sandbox;
 	stamp.serial = attachment.serial;
+	stamp.detachable = attachment.detachable;
+	stamp.use = spared ? OSBPF_SOCKET_SPARED : OSBPF_SOCKET_LOCAL;
+	stamp.generation = kernel_sandbox_row(kernel, stamp.sandbox)->generation;
 	return socket_stamp(kernel, socket_fd, &stamp);
 }
 

@@ -148,6 +148,7 @@ int kernel_sandbox_adopt(struct kernel *kernel, uint32_t id, const char *name,
 		if (!sandbox)
 			return fail(failure, ENOMEM, "%m");
 		instance->last_sandbox = MAX(instance->last_sandbox, id);
+		__atomic_store_n(&sandbox->row->former_id, 0, __ATOMIC_SEQ_CST);
 		*sandbox->row = (struct osbpf_sandbox){ 0 };
 		snprintf(sandbox->row->name, sizeof(sandbox->row->name), "%s", name);
 		__atomic_store_n(&sandbox->row->id, id, __ATOMIC_RELEASE);
@@ -179,15 +180,13 @@ int kernel_sandbox_add(struct kernel *kernel, const char *name, struct failure *
 void kernel_sandbox_remove(struct kernel *kernel, uint32_t id)
 {
 	struct kernel_sandbox *sandbox = kernel_find_sandbox(kernel, id);
-	uint32_t marks;
 
 	if (!sandbox)
 		return;
 	__atomic_store_n(&sandbox->row->generation, 0, __ATOMIC_RELEASE);
-	marks = sandbox->row->marks;
+	__atomic_store_n(&sandbox->row->former_id, id, __ATOMIC_RELEASE);
 	__atomic_store_n(&sandbox->row->id, 0, __ATOMIC_SEQ_CST);
-	forget_reads(kernel, id, marks);
-	memset(sandbox->row, 0, sizeof(*sandbox->row));
+	forget_reads(kernel, id, sandbox->row->marks);
 	sandbox_untrack(&kernel->sandboxes[id % OSBPF_SANDBOXES_MAX], true);
 	if (kernel->lsm)
 		lsm_forget_sandbox(kernel->lsm, id);
@@ -289,6 +288,23 @@ void kernel_quarantine(struct kernel *kernel, uint32_t id, enum osbpf_quarantine
 		__atomic_store_n(&sandbox->row->quarantined, quarantined, __ATOMIC_SEQ_CST);
 }
 
+/* The maps of names are shared, so the room comes from whichever sandbox holds most. */
+static bool evict_from_largest_pool(struct kernel *kernel, bool allowed)
+{
+	struct kernel_sandbox *largest = NULL;
+	uint32_t most = 0;
+
+	for (size_t i = 0; i < OSBPF_SANDBOXES_MAX; i++) {
+		struct kernel_sandbox *sandbox = kernel->sandboxes[i];
+
+		if (sandbox && sandbox->names.queues[allowed].count > most) {
+			largest = sandbox;
+			most = sandbox->names.queues[allowed].count;
+		}
+	}
+	return largest && pool_evict_oldest(&largest->names, largest->row->generation, allowed);
+}
+
 int kernel_name_address(struct kernel *kernel, uint32_t id, const char *name,
 			const struct osbpf_address *targets, size_t target_count,
 			__be32 *ret_address)
@@ -296,6 +312,7 @@ int kernel_name_address(struct kernel *kernel, uint32_t id, const char *name,
 	struct kernel_sandbox *sandbox = kernel_find_sandbox(kernel, id);
 	struct osbpf_name row = { .target_count = MIN(target_count, OSBPF_NAME_TARGETS_MAX) };
 	size_t length = strlen(name);
+	int err;
 
 	if (!sandbox || !sandbox->image)
 		return -ENOENT;
@@ -304,8 +321,13 @@ int kernel_name_address(struct kernel *kernel, uint32_t id, const char *name,
 	memcpy(row.name, name, length + 1);
 	for (uint32_t i = 0; i < row.target_count; i++)
 		row.targets[i] = targets[i];
-	return pool_address(&sandbox->names, sandbox->image, sandbox->row->generation, &row,
-			    ret_address);
+	do
+		err = pool_address(&sandbox->names, sandbox->image, sandbox->row->generation, &row,
+				   ret_address);
+	while (err == -E2BIG && (evict_from_largest_pool(kernel, false) ||
+				 (image_hosts_of_name(sandbox->image, name).count > 0 &&
+				  evict_from_largest_pool(kernel, true))));
+	return err;
 }
 
 int kernel_events_fd(const struct kernel *kernel)

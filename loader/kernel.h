@@ -77,10 +77,10 @@ int kernel_seed_process(struct kernel *kernel, pid_t pid, const struct osbpf_pro
 
 /*
  * Lets a socket that is older than its cgroup's binding carry traffic, as one made since would. A
- * TCP connection that it has goes on unjudged.
+ * TCP connection that it has is not judged until the next reload, or with `spared` ever.
  */
 int kernel_keep_socket(struct kernel *kernel, uint64_t cgroup_id, int socket_fd, pid_t pid,
-		       uint64_t start_ticks);
+		       uint64_t start_ticks, bool spared);
 
 /* Drops every packet of the sandbox and refuses its connections, or stops doing so. */
 void kernel_quarantine(struct kernel *kernel, uint32_t id, enum osbpf_quarantine quarantined);

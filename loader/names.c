@@ -68,7 +68,7 @@ static void erase_rows(const struct name_pool *pool, uint32_t generation, __be32
 	bpf_map_delete_elem(pool->pins->maps[MAP_NAMES], &name_key);
 }
 
-static bool evict_oldest(struct name_pool *pool, uint32_t generation, bool allowed)
+bool pool_evict_oldest(struct name_pool *pool, uint32_t generation, bool allowed)
 {
 	struct pool_entry *oldest = pool->queues[allowed].entries;
 
@@ -165,13 +165,8 @@ int pool_address(struct name_pool *pool, const struct image *image, uint32_t gen
 	}
 
 	while (pool->queues[allowed].count >= limit)
-		evict_oldest(pool, generation, allowed);
-	/* When other sandboxes have filled the map, this one lives on what it has. */
-	do
-		err = add_name(pool, generation, row, allowed ? &class : NULL, ret_address);
-	while (err == -E2BIG && (evict_oldest(pool, generation, false) ||
-				 (allowed && evict_oldest(pool, generation, true))));
-	return err;
+		pool_evict_oldest(pool, generation, allowed);
+	return add_name(pool, generation, row, allowed ? &class : NULL, ret_address);
 }
 
 int pool_classify(const struct name_pool *pool, const struct image *image, uint32_t generation)

@@ -29,9 +29,12 @@ struct name_pool {
 /* Takes in a row that an earlier controller wrote. */
 int pool_adopt(struct name_pool *pool, __be32 address, const struct osbpf_name *row);
 
-/* Finds or adds the row's name, under the published image and generation. */
+/* Finds or adds the row's name, under the published image and generation. -E2BIG: a map is full. */
 int pool_address(struct name_pool *pool, const struct image *image, uint32_t generation,
 		 const struct osbpf_name *row, __be32 *ret_address);
+
+/* Returns false if that queue is empty. */
+bool pool_evict_oldest(struct name_pool *pool, uint32_t generation, bool allowed);
 
 /* Writes what the image makes of each name, under a generation that is not yet published. */
 int pool_classify(const struct name_pool *pool, const struct image *image, uint32_t generation);

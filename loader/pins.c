@@ -42,6 +42,8 @@ static const struct {
 	{ "osbpf_recvmsg6", BPF_CGROUP_UDP6_RECVMSG },
 	{ "osbpf_sock_release", BPF_CGROUP_INET_SOCK_RELEASE },
 	{ "osbpf_sock_create", BPF_CGROUP_INET_SOCK_CREATE },
+	{ "osbpf_bind4", BPF_CGROUP_INET4_BIND },
+	{ "osbpf_bind6", BPF_CGROUP_INET6_BIND },
 	{ "osbpf_connect4", BPF_CGROUP_INET4_CONNECT },
 	{ "osbpf_connect6", BPF_CGROUP_INET6_CONNECT },
 	{ "osbpf_sendmsg4", BPF_CGROUP_UDP4_SENDMSG },
@@ -67,6 +69,18 @@ static int pin_open(const char *directory, const char *name, unsigned int flags)
 int pins_open_map(const struct pins *pins, enum map_id map, unsigned int flags)
 {
 	return pin_open(pins->directory, map_names[map], flags);
+}
+
+void pins_forget_process(const struct pins *pins, pid_t pid)
+{
+	struct osbpf_process process;
+	struct osbpf_sandbox *row;
+
+	if (bpf_map_lookup_and_delete_elem(pins->maps[MAP_PROCESSES], &pid, &process))
+		return;
+	row = &pins->sandboxes[process.counted_in % OSBPF_SANDBOXES_MAX];
+	if (process.counted_in && row->id == process.counted_in)
+		__atomic_fetch_sub(&row->processes, 1, __ATOMIC_RELAXED);
 }
 
 static int remove_below_top(const char *path, const struct stat *status UNUSED, int type UNUSED,

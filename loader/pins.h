@@ -30,7 +30,7 @@ enum map_id {
 	MAP_COUNT,
 };
 
-#define HOOK_COUNT 13
+#define HOOK_COUNT 15
 
 struct hook {
 	int program;
@@ -53,6 +53,9 @@ DEFINE_AUTO(struct pins *, pins_close)
 
 /* Removes every pin in the directory, whoever made it, and the mount. */
 void pins_remove(const struct pins *pins);
+
+/* Deletes a row of osbpf_processes, and gives it back to its sandbox's share. */
+void pins_forget_process(const struct pins *pins, pid_t pid);
 
 /* A new descriptor; `flags` is 0 or BPF_F_RDONLY. */
 int pins_open_map(const struct pins *pins, enum map_id map, unsigned int flags);

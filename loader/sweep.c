@@ -109,9 +109,14 @@ static bool flow_is_stale(const void *key, void *context)
 		       (uint64_t)now.tv_sec;
 }
 
-static bool process_is_gone(const void *key, void *context UNUSED)
+static bool forget_if_gone(const void *key, void *context)
 {
-	return kill(*(const pid_t *)key, 0) < 0 && errno == ESRCH;
+	const struct sweeper *sweeper = context;
+	pid_t pid = *(const pid_t *)key;
+
+	if (kill(pid, 0) < 0 && errno == ESRCH)
+		pins_forget_process(sweeper->pins, pid);
+	return false;
 }
 
 static void expire_records(struct sweeper *sweeper)
@@ -119,7 +124,7 @@ static void expire_records(struct sweeper *sweeper)
 	const int *maps = sweeper->pins->maps;
 
 	rows_visit(maps[MAP_FLOWS], sizeof(struct osbpf_flow_key), flow_is_stale, sweeper);
-	rows_visit(maps[MAP_PROCESSES], sizeof(pid_t), process_is_gone, NULL);
+	rows_visit(maps[MAP_PROCESSES], sizeof(pid_t), forget_if_gone, sweeper);
 }
 
 static struct timespec seconds_from_now(int seconds)

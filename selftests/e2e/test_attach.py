@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 """Confining running processes, letting them go, and quarantine."""
 
+import contextlib
 import errno
 import json
 import os
+import select
 import shutil
 import signal
 import socket
@@ -56,6 +58,39 @@ def test_a_cgroup_is_confined_with_all_below_it_until_it_is_detached(sandbox, at
     assert bystander("connect", "127.0.0.1", 8410).errno == 0
     assert earlier("fd_accept", made_inside).errno == 0
     assert box.verb("detach", "--cgroup", cgroup, user=ROOT).returncode == 1
+
+
+@pytest.mark.guest
+def test_a_detached_listener_is_no_longer_the_sandboxs_own(sandbox, attach, cgroup):
+    box = sandbox()
+    leaving, staying = cgroup.child("leaving"), cgroup.child("staying")
+    server, client = outside.prober(cgroup=leaving), outside.prober(cgroup=staying)
+    assert server("tcp_listen", "127.0.0.1", 8413).errno == 0
+    for each in (leaving, staying):
+        attach(box, each).check()
+    assert server("tcp_listen", "127.0.0.1", 8414).errno == 0
+
+    def verdicts():
+        return [client("connect", "127.0.0.1", port).errno for port in (8413, 8414)]
+
+    assert verdicts() == [0, 0]
+    box.verb("detach", "--cgroup", leaving, user=ROOT).check()
+    assert verdicts() == [errno.EACCES] * 2
+
+
+def test_a_reload_spares_the_connections_that_an_attach_kept(sandbox, attach, cgroup, server):
+    running = outside.prober(cgroup=cgroup)
+    listener = running("tcp_listen", "127.0.0.1", 8415).value
+    near, far = running("connect", "127.0.0.1", 8415).value, running("fd_accept", listener).value
+    relay = outside.popen("bash", "-c", "exec 3<>/dev/tcp/%s/%d; exec 4<&0; "
+                          "cat <&3 3>&- 4<&- & exec cat <&4 >&3 3>&- 4<&-" % server, cgroup=cgroup)
+    assert process.ask(relay, "before") == "before"
+    box = sandbox(user=ROOT)
+    attach(box, cgroup).check()
+
+    box.reload()
+    assert process.ask(relay, "after") == "after"
+    assert running("fd_write", near, "ping").errno == 0 and running("fd_read", far) == (0, 4)
 
 
 @pytest.mark.guest
@@ -256,6 +291,9 @@ def test_targets_that_must_not_be_attached(sandbox, attach, cgroup, osbpf, machi
     assert "controller" in refusal(osbpf.cgroup)
     assert "this command" in refusal(cgroup, cgroup=cgroup)
     assert "no cgroup" in refusal("/etc")
+    threads = cgroup.child("domain").child("threads")
+    (threads.path / "cgroup.type").write_text("threaded")
+    assert "not whole processes" in refusal(threads)
     attach(box, cgroup.child("inner")).check()
     assert "already" in refusal(cgroup)
     assert "already attached" in attach(box, cgroup.path / "inner").check()
@@ -391,3 +429,38 @@ def test_quarantine_cuts_and_freezes_until_it_is_released(sandbox, server):
     box.verb("quarantine", "--release", user=ROOT).check()
     assert inside("fd_read", fd) == (0, 4)
     assert inside("connect", *server).errno == 0
+
+
+def test_quarantine_covers_what_an_audit_lets_through(sandbox, attach, cgroup):
+    running = outside.prober(cgroup=cgroup)
+    listener = running("tcp_listen", "127.0.0.1", 8416).value
+    box = sandbox()
+    with socket.create_connection(("127.0.0.1", 8416)) as visitor:
+        attach(box, cgroup, "--audit").check()
+        fd = running("fd_accept", listener).value
+        assert running("fd_write", fd, "hi").errno == 0 and visitor.recv(16) == b"hi"
+
+        box.verb("quarantine", user=ROOT).check()
+        (cgroup.path / "cgroup.freeze").write_text("0")
+        assert running("fd_write", fd, "secret").errno == 0
+        assert select.select([visitor], [], [], 0)[0] == []
+        box.verb("quarantine", "--release", user=ROOT).check()
+        assert visitor.recv(16) == b"secret"
+
+
+def test_quarantine_closes_proxied_connections(sandbox, internet):
+    box = sandbox(endpoints=[endpoint("api.example", 7000, tls="skip")])
+    inside = box.prober()
+    with internet.listen("api.example", 7000) as listener:
+        def relayed():
+            assert inside("fd_write", inside("connect", "api.example", 7000).value, "hi").errno == 0
+            upstream = listener.accept()[0]
+            assert upstream.recv(16) == b"hi"
+            return upstream
+
+        with relayed() as upstream, contextlib.suppress(ConnectionResetError):
+            box.verb("quarantine").check()
+            assert upstream.recv(16) == b""
+        box.verb("quarantine", "--release").check()
+        relayed().close()
+    assert all(word in box.verb("logs").check() for word in ("quarantine", "release"))

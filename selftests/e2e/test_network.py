@@ -4,18 +4,24 @@
 import errno
 import ipaddress
 import json
+import select
 import socket
+from pathlib import Path
 
 import pytest
 
 from harness import wait_until
 from harness.clients import outside
+from harness.dialler import read_all
 from harness.instance import endpoint
 from harness.internet import GATEWAY, GATEWAY6, HOST_ADDRESS, PUBLIC6
 from harness.process import ROOT
 
 SYNTHETIC = ipaddress.ip_network("198.18.0.0/15")
-POOL_REFUSED_MAX = 256
+POOL_REFUSED_MAX, POOL_ALLOWED_MAX, NAMES_MAX = 256, 4096, 32768
+PROCESSES_SHARE = 8192
+IP_FREEBIND = 15
+RETRANSMISSION_SECONDS = 1
 LOOPBACKS = ("127.0.0.1", "::1")
 
 
@@ -28,6 +34,13 @@ def listener_in(prober, address="127.0.0.1", port=0, operation="tcp_listen"):
     made = prober(operation, address, port)
     assert made.errno == 0
     return made.value, prober("fd_port", made.value).value
+
+
+def socket_in(prober, family, kind, *options):
+    """A new descriptor, with each (level, name) switched on."""
+    fd = prober("new_socket", int(family), int(kind)).value
+    assert errors(prober("fd_option", fd, *option) for option in options) == [0] * len(options)
+    return fd
 
 
 def echoes(prober, fd):
@@ -158,6 +171,58 @@ def test_a_port_that_changes_hands_gets_no_datagram(sandbox):
 
 
 @pytest.mark.guest
+def test_an_outsiders_port_cannot_be_shared(sandbox):
+    box = sandbox()
+    inside, host = box.prober(), outside.prober()
+
+    def share(prober, family, kind, address, port):
+        fd = socket_in(prober, family, kind, (socket.SOL_SOCKET, socket.SO_REUSEPORT))
+        return prober("fd_bind", fd, address, port).errno or (
+            kind == socket.SOCK_STREAM and prober("fd_listen", fd).errno)
+
+    for family, wide, narrow in ((socket.AF_INET, "0.0.0.0", "127.0.0.1"),
+                                 (socket.AF_INET6, "::", "::1")):
+        for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
+            assert not share(host, family, kind, wide, 8404)
+            assert not share(inside, family, kind, wide, 8405)
+            for address in (wide, narrow):
+                assert share(inside, family, kind, address, 8404) == errno.EADDRINUSE
+                assert not share(inside, family, kind, address, 8405)
+    box.denial("bind", 8404)
+
+
+@pytest.mark.guest
+def test_no_broadcast_reaches_an_outsider_who_shares_a_port(sandbox):
+    inside, host = sandbox().prober(), outside.prober()
+    options = [(socket.SOL_SOCKET, name) for name in (socket.SO_REUSEADDR, socket.SO_BROADCAST)]
+    broadcast = ("127.255.255.255", 8406)
+    own, theirs, sender, control = (socket_in(prober, socket.AF_INET, socket.SOCK_DGRAM, *options)
+                                    for prober in (inside, host, inside, host))
+    assert inside("fd_bind", own, *broadcast).errno == 0
+    assert host("fd_bind", theirs, "0.0.0.0", 8406).errno == 0
+
+    assert inside("fd_connect", sender, *broadcast).errno == errno.EACCES
+    assert host("fd_connect", control, *broadcast).errno == 0
+    assert host("fd_write", control, "x").errno == 0 and host("fd_read", theirs) == (0, 1)
+
+
+@pytest.mark.guest
+def test_nobody_is_made_to_answer_a_forged_source(sandbox, internet):
+    server = internet.tcp("cache6.example", 6379, network=PUBLIC6)
+    inside = sandbox(endpoints=[endpoint(server.address, 6379)]).prober()
+    forged, honest, query = (
+        socket_in(inside, socket.AF_INET6, kind, (socket.IPPROTO_IP, IP_FREEBIND))
+        for kind in (socket.SOCK_STREAM | socket.SOCK_NONBLOCK, socket.SOCK_STREAM,
+                     socket.SOCK_DGRAM))
+
+    assert inside("fd_bind", forged, GATEWAY6, 0).errno == 0
+    assert inside("fd_connect", forged, server.address, 6379).errno == errno.EACCES
+    assert inside("fd_connect", honest, server.address, 6379).errno == 0
+    assert [inside("fd_send_from", query, "::1", 53, source).errno
+            for source in (GATEWAY6, "::1")] == [errno.EPERM, 0]
+
+
+@pytest.mark.guest
 def test_a_rule_opens_one_port_of_the_hosts_loopback(sandbox):
     host = outside.prober()
     (_, listed), (_, other) = listener_in(host), listener_in(host)
@@ -208,6 +273,44 @@ def test_a_reload_that_closes_a_port_resets_only_its_outside_connections(sandbox
 
 
 @pytest.mark.guest
+def test_a_closed_port_cuts_a_connection_that_no_process_holds_yet(sandbox):
+    box = sandbox(listen=[8407, 8408])
+    inside = box.prober()
+    closing, staying = (listener_in(inside, port=port)[0] for port in (8407, 8408))
+    with (socket.create_connection(("127.0.0.1", 8407)) as cut,
+          socket.create_connection(("127.0.0.1", 8408)) as kept):
+        box.reload(listen=[8408])
+        for listener in (closing, staying):
+            inside("fd_write", inside("fd_accept", listener).value, "hi")
+        assert kept.recv(16) == b"hi"
+        assert select.select([cut], [], [], 0)[0] == []
+    box.denial("accept", 8407)
+
+
+@pytest.mark.guest
+def test_queued_data_outlives_its_sandbox_unless_that_was_in_quarantine(sandbox, internet):
+    with internet.listen("db.example", 5432) as listener:
+        def connected():
+            box = sandbox(endpoints=[endpoint(*listener.getsockname())])
+            inside = box.prober()
+            return box, inside, inside("connect", *listener.getsockname()).value
+
+        box, inside, fd = connected()
+        with listener.accept()[0] as upstream:
+            size = inside("fd_fill", fd).value
+            box.verb("unload", "--kill").check()
+            assert len(read_all(upstream)) == size
+
+        box, inside, fd = connected()
+        with listener.accept()[0] as upstream:
+            box.verb("quarantine").check()
+            Path(box.status()["members"][0]["cgroup"], "cgroup.freeze").write_text("0")
+            assert inside("fd_write", fd, "secret").errno == 0
+            box.verb("unload", "--kill").check()
+            assert select.select([upstream], [], [], RETRANSMISSION_SECONDS)[0] == []
+
+
+@pytest.mark.guest
 def test_dns_to_any_server_is_answered_here(sandbox, internet):
     internet.address("secret.example")
     servers = (GATEWAY, GATEWAY6, f"::ffff:{GATEWAY}", "192.0.2.77", "127.0.0.53")
@@ -240,6 +343,33 @@ def test_a_flood_of_refused_names_evicts_no_allowed_one(sandbox, internet):
 
     assert echoes(inside, inside("connect", ipaddress.ip_address(allowed), 5432).value)
     assert inside("address_of", "first.example").value != first_refused
+
+
+def test_other_sandboxes_names_leave_room_for_a_newcomers(new_osbpf, internet):
+    internet.tcp("db.example", 5432)
+    osbpf = new_osbpf().start()
+    flood = [("address_of", f"n{n}.wild.example") for n in range(POOL_ALLOWED_MAX)]
+    for _ in range(NAMES_MAX // POOL_ALLOWED_MAX):
+        assert not any(errors(osbpf.sandbox(endpoints=[endpoint("*.wild.example")]).probes(flood)))
+
+    newcomer = osbpf.sandbox(endpoints=[endpoint("db.example", 5432, protocol="tcp")])
+    inside = newcomer.prober()
+    assert echoes(inside, inside("connect", "db.example", 5432).value)
+    osbpf.sandboxes[0].reload(endpoints=[endpoint("*.wild.example")])
+
+
+def test_a_sandbox_gets_only_a_share_of_the_identities(sandbox, internet):
+    server = internet.tcp("db.example", 5432)
+    greedy, modest = (sandbox(endpoints=[endpoint(server.address, 5432)]) for _ in range(2))
+    attempt = ("connect", server.address, 5432)
+    crowd = greedy.prober()
+    assert crowd("start_crowd", PROCESSES_SHARE - 10).errno == 0
+    assert greedy.probe(*attempt).errno == 0
+    assert crowd("start_crowd", 10).errno == 0
+    assert [box.probe(*attempt).errno for box in (greedy, modest)] == [errno.EACCES, 0]
+
+    crowd.close()
+    assert greedy.probe(*attempt).errno == 0
 
 
 def test_an_address_means_nothing_in_another_sandbox(sandbox, internet):

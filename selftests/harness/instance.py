@@ -154,9 +154,10 @@ class Sandbox(Clients):
         return self.osbpf.popen("run", "--name", self.name, *args, "--", *command,
                                 **{"user": self.user, **options})
 
-    def verb(self, verb, *arguments, **options):
-        """Runs `osbpf VERB NAME ARGUMENTS...` as the owner."""
-        return self.osbpf(verb, self.name, *arguments, **{"user": self.user, **options})
+    def verb(self, verb, *arguments, user=None, **options):
+        """Runs `osbpf VERB NAME ARGUMENTS...`, as the owner unless `user` is given."""
+        name = f"{self.user.name}/{self.name}" if user == ROOT != self.user else self.name
+        return self.osbpf(verb, name, *arguments, user=user or self.user, **options)
 
     def status(self):
         return json.loads(self.verb("status", "--json").check())

@@ -5,12 +5,20 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-/* Maps a file shared and writable, and keeps only the mapping. */
+/* Keeps only the mapping. */
+static long map_file(const char *path, int mode, int protection, int sharing)
+{
+	AUTO(close) int fd = open(path, mode | O_CLOEXEC);
+
+	return fd < 0 || mmap(NULL, 1, protection, sharing, fd, 0) == MAP_FAILED ? -1 : 0;
+}
+
 PROBE(keep_mapped, 1)
 {
-	AUTO(close) int fd = open(args[0], O_RDWR | O_CLOEXEC);
+	return map_file(args[0], O_RDWR, PROT_READ | PROT_WRITE, MAP_SHARED);
+}
 
-	if (fd < 0 || mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0) == MAP_FAILED)
-		return -1;
-	return 0;
+PROBE(keep_read_mapping, 1)
+{
+	return map_file(args[0], O_RDONLY, PROT_READ, MAP_PRIVATE);
 }

@@ -2,6 +2,7 @@
 /* Operations on IP sockets. Those that make one return its descriptor, which stays open. */
 #include "selftests/probe/probe.h"
 
+#include <arpa/inet.h>
 #include <netinet/ip.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -43,6 +44,12 @@ static long bound_socket(char **args, int type)
 	return MOVE_FD(fd);
 }
 
+/* new_socket FAMILY TYPE */
+PROBE(new_socket, 2)
+{
+	return socket(probe_number(args[0]), probe_number(args[1]), 0);
+}
+
 PROBE(tcp_listen, 2)
 {
 	return bound_socket(args, SOCK_STREAM);
@@ -73,6 +80,71 @@ PROBE(fd_port, 1)
 PROBE(fd_accept, 1)
 {
 	return accept(probe_number(args[0]), NULL, NULL);
+}
+
+PROBE(fd_listen, 1)
+{
+	return listen(probe_number(args[0]), BACKLOG);
+}
+
+/* fd_option FD LEVEL NAME: switches it on. */
+PROBE(fd_option, 3)
+{
+	const int on = 1;
+
+	return setsockopt(probe_number(args[0]), probe_number(args[1]), probe_number(args[2]), &on,
+			  sizeof(on));
+}
+
+/* These take FD HOST PORT. */
+PROBE(fd_bind, 3)
+{
+	struct address address;
+	int length = probe_address(args[1], args[2], &address.storage);
+
+	return length < 0 ? -1 : bind(probe_number(args[0]), &address.any, length);
+}
+
+PROBE(fd_connect, 3)
+{
+	struct address address;
+	int length = probe_address(args[1], args[2], &address.storage);
+
+	return length < 0 ? -1 : connect(probe_number(args[0]), &address.any, length);
+}
+
+/* Writes until the socket takes no more, and returns how much that was. */
+PROBE(fd_fill, 1)
+{
+	static const char zeros[1 << 16];
+	long total = 0, sent;
+
+	while ((sent = send(probe_number(args[0]), zeros, sizeof(zeros), MSG_DONTWAIT)) > 0)
+		total += sent;
+	return errno == EAGAIN ? total : -1;
+}
+
+/* fd_send_from FD HOST PORT SOURCE, in IPv6: one datagram whose source is set by the call. */
+PROBE(fd_send_from, 4)
+{
+	struct {
+		struct cmsghdr header;
+		struct in6_pktinfo source;
+	} control = { .header = { CMSG_LEN(sizeof(control.source)), IPPROTO_IPV6, IPV6_PKTINFO } };
+	struct address address;
+	struct msghdr message = {
+		.msg_name = &address.any,
+		.msg_namelen = sizeof(struct sockaddr_in6),
+		.msg_iov = &(struct iovec){ args[0], strlen(args[0]) },
+		.msg_iovlen = 1,
+		.msg_control = &control,
+		.msg_controllen = sizeof(control),
+	};
+
+	if (probe_address(args[1], args[2], &address.storage) < 0 ||
+	    inet_pton(AF_INET6, args[3], &control.source.ipi6_addr) != 1)
+		return -1;
+	return sendmsg(probe_number(args[0]), &message, 0);
 }
 
 /* 1 if there is something to read or accept now. */
