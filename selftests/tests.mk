@@ -1,7 +1,9 @@
 # Tests, linters and benchmarks; docs/testing.md describes them. Included by the Makefile.
 
 SANITIZED := $(BUILD)/sanitized
-SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+# The pointer check takes NULL + 0 for a fault, and so too glibc's obstack macros.
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize=pointer-overflow \
+	-fno-sanitize-recover=all -fno-omit-frame-pointer
 UNIT_SECONDS_MAX := 300
 UNIT_SOURCES := $(wildcard selftests/unit/test_*.c)
 UNIT_TESTS := $(UNIT_SOURCES:selftests/unit/%.c=$(BUILD)/selftests/%)
@@ -10,12 +12,14 @@ UNIT_HELPERS := $(filter-out $(UNIT_SOURCES),$(wildcard selftests/unit/*.c))
 # A test links against an archive of everything, so it gets only the objects that it calls.
 UNIT_OBJECTS := $(UNIT_HELPERS:%.c=$(SANITIZED)/%.o) \
 	$(patsubst $(BUILD)/%,$(SANITIZED)/%,$(filter-out %/main.o,$(SHARED_OBJECTS) $(PROGRAM_OBJECTS)))
-COMPILE_SANITIZED = $(CC) $(HOST_FLAGS) $(SANITIZERS) -ffunction-sections -fdata-sections \
-	$(CPPFLAGS) -Og -g1
+# Unit tests and fuzz targets share these objects. Unlike gcc, clang 19 does not define the macro.
+COMPILE_SANITIZED = $(CLANG) $(HOST_FLAGS) $(SANITIZERS) -fsanitize=fuzzer-no-link \
+	-D__SANITIZE_ADDRESS__ -ffunction-sections -fdata-sections $(CPPFLAGS) -O1 -g1
+LINK_SANITIZED = $(CLANG) $(SANITIZERS) -Wl,--as-needed,--gc-sections $(LDFLAGS)
 
 $(SANITIZED)/%.o: %.c
 	@mkdir -p $(@D)
-	$(COMPILE_SANITIZED) $(WARNINGS) -MD -MP -c -o $@ $<
+	$(COMPILE_SANITIZED) $(WARNINGS) -Wno-missing-field-initializers -MD -MP -c -o $@ $<
 
 $(SANITIZED)/llhttp/%.o: $(LLHTTP_SOURCES)/%.c
 	@mkdir -p $(@D)
@@ -24,12 +28,14 @@ $(SANITIZED)/llhttp/%.o: $(LLHTTP_SOURCES)/%.c
 $(filter $(SANITIZED)/loader/%,$(UNIT_OBJECTS)): | $(SKELETONS)
 
 $(SANITIZED)/everything.a: $(UNIT_OBJECTS)
+
+$(SANITIZED)/%.a:
 	@rm -f $@
 	@$(AR) rcsPT $@ $^
 
 $(UNIT_TESTS): $(BUILD)/selftests/%: $(SANITIZED)/selftests/unit/%.o $(SANITIZED)/everything.a
 	@mkdir -p $(@D)
-	$(LINK) $(SANITIZERS) -o $@ $^ -lcmocka $(LIBS)
+	$(LINK_SANITIZED) -o $@ $^ -lcmocka $(LIBS)
 
 # `make unit-glob` builds and runs selftests/unit/test_glob.c; `make unit` does so for all.
 .PHONY: unit
@@ -39,6 +45,34 @@ unit-%: $(BUILD)/selftests/test_%
 	@timeout $(UNIT_SECONDS_MAX) $< 2>&1
 
 -include $(UNIT_OBJECTS:.o=.d) $(UNIT_SOURCES:%.c=$(SANITIZED)/%.d)
+
+FUZZ_SOURCES := $(wildcard selftests/fuzz/fuzz_*.c)
+FUZZ_HELPERS := $(filter-out $(FUZZ_SOURCES),$(wildcard selftests/fuzz/*.c))
+TARGETS := $(FUZZ_SOURCES:selftests/fuzz/fuzz_%.c=%)
+
+$(SANITIZED)/fuzz-helpers.a: $(FUZZ_HELPERS:%.c=$(SANITIZED)/%.o)
+
+$(BUILD)/selftests/fuzz_%: $(SANITIZED)/selftests/fuzz/fuzz_%.o $(SANITIZED)/fuzz-helpers.a \
+		$(SANITIZED)/everything.a
+	@mkdir -p $(@D)
+	$(LINK_SANITIZED) -fsanitize=fuzzer -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcmocka $(LIBS)
+
+# Nothing calls a request handler by name, so no archive would supply it.
+$(BUILD)/selftests/fuzz_control: \
+	$(patsubst %.c,$(SANITIZED)/%.o,$(filter-out %/main.c,$(wildcard controller/*.c))) | all
+
+# `make fuzz TARGETS="glob dns" SECONDS=60` runs each for that long; `make fuzz-seeded` as CI does.
+.PHONY: fuzz fuzz-seeded
+fuzz: $(TARGETS:%=fuzz-timed-%)
+fuzz-seeded: $(TARGETS:%=fuzz-seeded-%)
+
+fuzz-timed-%: $(BUILD)/selftests/fuzz_%
+	@selftests/as-root selftests/fuzz/run $< --seconds $(SECONDS)
+
+fuzz-seeded-%: $(BUILD)/selftests/fuzz_%
+	@selftests/as-root selftests/fuzz/run $<
+
+-include $(patsubst %.c,$(SANITIZED)/%.d,$(FUZZ_SOURCES) $(FUZZ_HELPERS))
 
 PROBE_OBJECTS := $(call objects,selftests/probe)
 

@@ -40,7 +40,8 @@ int authority_parse(const char *text, size_t length, struct authority *ret_autho
 	if (host_length && host_length < sizeof(literal) &&
 	    (bracketed || isdigit((unsigned char)text[0]))) {
 		*(char *)mempcpy(literal, text, host_length) = '\0';
-		ret_authority->is_address = address_parse(literal, &address) == 0;
+		ret_authority->is_address =
+			strlen(literal) == host_length && address_parse(literal, &address) == 0;
 	}
 	if (!ret_authority->is_address)
 		return host_name_normalise(text, host_length, ret_authority->host);
