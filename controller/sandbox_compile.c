@@ -13,6 +13,7 @@
 #include <resolv.h>
 
 #define PATH_PAIRS_MAX 256
+#define SOURCE_LABELS_SIZE_MAX (4 * PATH_MAX)
 
 struct inputs {
 	struct policy_source sources[POLICY_SOURCES_MAX];
@@ -81,7 +82,9 @@ static int receive_stored(struct request *request, const json_t *given, const ch
 			  json_get_string(given, "provider"));
 
 	/* No boundary is about the other reserved keys. */
-	if (!source || (key && !after_prefix(key, "_provider_"))) {
+	if (!source || (key && !after_prefix(key, "_provider_")) ||
+	    json_dumpb(source, NULL, 0, 0) > json_string_length(json_object_get(source, "base64")) +
+						     SOURCE_LABELS_SIZE_MAX) {
 		json_decref(source);
 		return request_reject(request, "cannot read %s", name);
 	}

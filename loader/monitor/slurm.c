@@ -24,8 +24,7 @@ static int cover_command(const char *directory, const char *name, int program)
 	    stat(path, &status) == 0 && S_ISREG(status.st_mode))
 		real = realpath(path, NULL);
 	account_leave();
-	/* A site's wrapper of another name stays, as does what is covered already or is the
-	 * workload's. */
+	/* A link to a program of another name stays, as do the workload's own files. */
 	layer = real ? layer_at(real) : NULL;
 	if (!real || !streq(basename(real), name) || policy_grants(real, FILE_WRITE) ||
 	    (layer && (layer->kind == LAYER_PRIVATE || streq(layer->inside, real)))) {
@@ -96,17 +95,29 @@ static int save_script(void)
 		       ?: fd_write_all(fd, text, size);
 }
 
+static const char *path_of_stream(const json_t *job, int index)
+{
+	return json_string_value(json_array_get(json_object_get(job, "paths"), (size_t)index));
+}
+
 static int redirect(const json_t *job, int index, char step[STEP_SIZE])
 {
-	const json_t *stream = json_array_get(json_object_get(job, "streams"), (size_t)index);
-	const char *path = json_get_string(stream, "path");
+	const char *path = path_of_stream(job, index);
+	bool append = json_is_true(json_array_get(json_object_get(job, "appends"), (size_t)index));
 	AUTO(close) int fd = -1;
+	char real[PATH_MAX];
 
 	if (!path)
 		return 0;
 	snprintf(step, STEP_SIZE, "open %s", path);
-	fd = open(path, slurm_stream_flags(index, json_get_flag(stream, "append")), DEFFILEMODE);
-	return fd < 0 || dup2(fd, index) < 0 ? -errno : 0;
+	fd = open(path, slurm_stream_flags(index, append), DEFFILEMODE);
+	if (fd < 0)
+		return -errno;
+	if (index != STDIN_FILENO && realpath(path, real) && layer_is_private_at(real)) {
+		snprintf(step, STEP_SIZE, "keep %s, in a directory that ends with the task", path);
+		return -EPERM;
+	}
+	return dup2(fd, index) < 0 ? -errno : 0;
 }
 
 /* The error file comes first, so that it can say what else went wrong. */
@@ -116,7 +127,8 @@ static int enter_job(const json_t *job, int startup, char step[STEP_SIZE])
 
 	snprintf(step, STEP_SIZE, "enter the job's directory on this node");
 	err = chdir(monitor.directory) ? -errno : redirect(job, STDERR_FILENO, step);
-	err = err ?: send_to_caller(startup, "error_file", STDERR_FILENO);
+	if (!err && path_of_stream(job, STDERR_FILENO))
+		err = send_to_caller(startup, "error_file", STDERR_FILENO);
 	err = err ?: redirect(job, STDOUT_FILENO, step);
 	if (!err && json_get_flag(job, "script")) {
 		snprintf(step, STEP_SIZE, "save the script as %s", monitor.program);

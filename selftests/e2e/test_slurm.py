@@ -9,9 +9,10 @@ import pytest
 
 from harness import process, wait_until
 from harness.clients import Clients
-from harness.instance import policy, policy_file
+from harness.instance import endpoint, policy, policy_file
 from harness.process import ALICE, BOB, ROOT
-from harness.slurm import (BARE_NODE, CONTROLLER_PORT, MUNGE_SOCKET, NODES, Cluster, job_of)
+from harness.providers import PLACEHOLDER, SECRET, Providers, profile
+from harness.slurm import BARE_NODE, CONTROLLER_PORT, NODES, Cluster, job_of
 
 SECTION = {"partitions": ["short", BARE_NODE], "max_nodes": 2, "max_time": 10}
 outside = Clients()
@@ -113,11 +114,10 @@ def test_a_sandbox_sees_and_cancels_only_its_own_jobs(cluster, sandbox, agent):
     assert [cluster.jobs("%T")[job] for job in others] == ["PENDING"] * len(others)
 
 
-def test_the_sandbox_never_reaches_munge_or_the_controller(cluster, agent, sandbox):
+def test_the_sandbox_never_reaches_munge_or_the_controller(cluster, agent):
     for command in (("munge", "-n"), ("curl", "-sm1", f"telnet://127.0.0.1:{CONTROLLER_PORT}")):
         assert outside.run(*command).returncode in (0, 28)  # curl waits for more, until its limit.
         assert agent.run(*command).returncode not in (0, 28)
-    assert MUNGE_SOCKET.exists()
     assert agent.run("sbatch", "--version").check().startswith("slurm")
     assert agent.status()["policy"]["slurm"] == {
         "partitions": SECTION["partitions"], "max_nodes": 2, "max_minutes": 10}
@@ -139,7 +139,7 @@ def test_output_files_obey_the_policy(cluster, agent, secret, workdir):
     control = job_of(outside.run("sbatch", "-o", secret.with_name("free"), "--wrap=true"))
     refused = [submit(agent, "touch ran", *options) for options in (
         ["-o", secret], ["-o", "link"], ["-e", secret.with_name("new")], ["-i", secret],
-        ["--chdir", secret.parent, "-o", "secret"])]
+        ["--chdir", secret.parent, "-o", "secret"], ["-o", "/tmp/lost"])]
     array = submit(agent, "echo out; echo err >&2", "-Jx", "--array=7", "-o%x-%3a", "-e%A.err")
     steps = submit(agent, f"srun -n2 -o t%t echo a; srun -n2 -o all-in-one echo b\n"
                           f"srun -o {secret} true || srun -o {secret}%t true || echo refused", "-n2")
@@ -178,7 +178,7 @@ def test_the_workloads_environment_acts_only_inside(cluster, agent, secret, plac
     assert "Permission denied" in output_of(job) and Path("leaked").read_text() == ""
 
 
-def test_a_task_that_cannot_be_confined_does_not_run(cluster, agent, osbpf, workdir):
+def test_a_task_that_cannot_be_confined_does_not_run(cluster, agent):
     bare = submit(agent, "touch ran", "-p", BARE_NODE)
     by_person = job_of(outside.run("sbatch", f"--osbpf-policy={policy_file(policy())}",
                                    "-p", BARE_NODE, "--wrap=touch ran"))
@@ -203,17 +203,20 @@ def test_a_task_that_cannot_be_confined_does_not_run(cluster, agent, osbpf, work
 
 def test_a_person_can_ask_for_a_policy(cluster, secret, place):
     place("policy.yaml", "version: 1\n")
-    place("job.sh", f"#!/bin/sh\n#SBATCH -N2\nsrun sh -c 'echo in $TOKEN; cat {secret}'\nexit 3\n")
+    place("job.sh", "#!/bin/sh\n#SBATCH -N2\n"
+                    f"srun sh -c 'echo in $TOKEN; cat {secret}'\nsbatch --wrap=true\nexit 3\n")
     free, job = (job_of(outside.run("sbatch", *options, "job.sh", env={"TOKEN": "key"}))
                  for options in ([], ["--osbpf-policy=policy.yaml"]))
 
     assert cluster.wait(free) == cluster.wait(job) == "FAILED"
     assert output_of(free).split().count("patients") == output_of(free).count("key") == 2
     assert output_of(job).count("in\n") == output_of(job).count("Permission denied") == 2
+    assert "Submitted" in output_of(free) and "no `slurm` section" in output_of(job)
     assert "ExitCode=3:0" in outside.run("scontrol", "show", "job", job).check()
 
     place("policy.yaml", "versoin: 1\n")
-    result = outside.run("sbatch", "--osbpf-policy=policy.yaml", "job.sh")
+    place("job.sh", "#!/bin/sh\n#SBATCH --osbpf-policy=policy.yaml\n")
+    result = outside.run("sbatch", "job.sh")
     assert result.returncode == 1 and "policy.yaml:1:1" in result.stderr
 
 
@@ -228,3 +231,49 @@ def test_cancelling_reaches_the_workload(cluster, agent):
     assert cluster.wait(job) == "CANCELLED"
     wait_until(lambda: not any(json.loads(node("status", "--json").check())["sandboxes"]
                                for node in cluster.nodes.values()), "the tasks to end")
+
+
+def test_steps_behave_as_they_do_without_osbpf(cluster, agent, place, workdir):
+    place("sub/input", "line\n")
+    place("job.sh", f"""#!/bin/sh
+#SBATCH --ntasks=2 --ntasks-per-node=1 --export=ALL,GIVEN=1
+# {"padding " * 30_000}
+cd sub
+echo $SLURM_JOB_NAME $SLURM_JOB_NUM_NODES $SLURM_NTASKS $GIVEN $# "$1" $(umask)
+srun --label sh -c 'echo $SLURM_PROCID $SLURM_SUBMIT_DIR $(pwd) $(cat)' <input | sort
+srun -N1 -n1 --unbuffered echo at once
+srun -N1 -n1 sh -c 'exit 7' 2>/dev/null; echo $?
+""")
+    free, job = (job_of(where.run("sbatch", "job.sh", "a b", umask=0o027))
+                 for where in (outside, agent))
+
+    assert cluster.wait(free) == cluster.wait(job) == "COMPLETED"
+    assert output_of(job) == output_of(free)
+    assert f"1: 1 {workdir} {workdir}/sub line\nat once\n7\n" in output_of(job)
+
+
+def test_a_job_has_its_providers_rules_but_not_its_secret(cluster, osbpf, sandbox, internet):
+    site = internet.site("api.example")
+    script = (f"curl -s -H 'Authorization: Bearer {PLACEHOLDER}' {site.url}/with-key\n"
+              f"curl -s {site.url}/read; curl -s -dx {site.url}/write")
+    with Providers(osbpf) as providers:
+        providers.add(profile(endpoint(site, access="read-only"))).check()
+        box = sandbox(slurm=SECTION, args=["--provider", "mock"])
+        box.run("sh", "-c", script).check()
+        assert site.seen == ["GET /with-key", "GET /read"]
+        assert SECRET in site.requests[0].headers["Authorization"]
+
+        assert cluster.wait(submit(box, script)) == "COMPLETED"
+        assert site.seen[2:] == ["GET /read"]
+        box.verb("unload").check()
+
+
+@pytest.mark.backend()
+@pytest.mark.parametrize("sockets", [[], ["@mediated"]], ids=["direct", "mediated"])
+def test_the_broker_is_reached_under_each_back_end(sandbox, place, sockets):
+    """This needs no cluster, and so is quick enough for the guests."""
+    place("/etc/slurm/slurm.conf", "ClusterName=none\nSlurmctldHost=localhost\n", owner=ROOT)
+    box = sandbox(slurm=SECTION, unix_sockets=sockets)
+    result = box.run("sh", "-c", "sbatch --version && sbatch --uid=0")
+
+    assert result.stdout.startswith("slurm") and "--uid is not allowed" in result.stderr, result

@@ -156,6 +156,18 @@ static void absent_paths_give_one_notice_or_an_error(void **state UNUSED)
 	assert_int_equal(fixture.diagnostics.count, 0);
 }
 
+static void a_mount_that_has_become_a_link_is_refused(void **state UNUSED)
+{
+	const struct policy_mount mount = { "/work/data", "/mnt" };
+
+	fixture_link("/work/data", "/home/me");
+	fixture.context.mounts = &mount;
+	fixture.context.mount_count = 1;
+	fixture_assert_refused(FILES("read_write: [/work, /mnt]"), "has become a symlink");
+	fixture.context.mounts = &(struct policy_mount){ "/home/me", "/mnt" };
+	fixture_compile(FILES("read_write: [/work, /mnt]"));
+}
+
 static void landlock_narrows_only_directories_that_exist(void **state UNUSED)
 {
 	fixture_create("/work/.env", 0644);
@@ -210,6 +222,7 @@ int main(void)
 		POLICY_TEST(a_link_loop_is_absent),
 		POLICY_TEST(protected_paths_stay_denied),
 		POLICY_TEST(absent_paths_give_one_notice_or_an_error),
+		POLICY_TEST(a_mount_that_has_become_a_link_is_refused),
 		POLICY_TEST(landlock_narrows_only_directories_that_exist),
 		POLICY_TEST(exec_rules_narrow_what_is_readable),
 		POLICY_TEST(the_gpu_is_granted_on_request),

@@ -3,7 +3,7 @@
 
 #include <ctype.h>
 
-#define VALUE_LENGTH_MAX 4096
+#define VALUE_LENGTH_MAX 65536
 #define SCRIPT_WORDS_MAX 4096
 #define BLANKS " \t\v\f\r"
 /* With no '/': Slurm takes a node list that has one for a file to read. */
@@ -202,7 +202,7 @@ static int store(struct parser *parser, struct slurm_options *found, const struc
 	if (option->kind == NONE ? value != NULL : option->kind != OPTIONAL_WORD && !length)
 		return fail(parser->failure, EINVAL, "--%s%s %s", option->name, parser->place,
 			    option->kind == NONE ? "takes no value" : "needs a value");
-	if (length > VALUE_LENGTH_MAX && !(option->flags & OWN))
+	if (length > VALUE_LENGTH_MAX && !streq(option->name, "wrap"))
 		return fail(parser->failure, EINVAL, "--%s%s takes at most %d characters",
 			    option->name, parser->place, VALUE_LENGTH_MAX);
 	if (value && option->kind != TEXT && value[strspn(value, allowed)])

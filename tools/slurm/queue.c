@@ -4,6 +4,7 @@
 
 /* Above every id that Slurm gives out. Of two, squeue does not say that they are unknown. */
 #define NO_JOBS "2147483646,2147483647"
+#define NOTE_SIZE 4096
 
 struct own_jobs {
 	/* As a user names them: an array by one id. Both are sorted. */
@@ -191,14 +192,18 @@ int slurm_cancel_jobs(struct slurm_request *request)
 {
 	AUTO(real_clear) struct real_command command = request_command(request);
 	AUTO(free) slurm_words ids = asked_ids(request);
+	char note[NOTE_SIZE] = "job";
 	int err = ids.count ? check_ids(request, &ids) : choose_by_filters(request, &ids);
 
 	if (err || !ids.count)
 		return err;
 	VECTOR_FOREACH(id, &ids) {
+		size_t length = strlen(note);
+
 		vector_push(&command.arguments, *id);
-		request_note(request, 0, arena_format(&request->arena, "job %s", *id));
+		snprintf(note + length, sizeof(note) - length, " %s", *id);
 	}
+	request_note(request, 0, note);
 	return request_run(request, &command);
 }
 

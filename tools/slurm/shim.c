@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Runs inside the sandbox, so the policy judges each file that it opens. The broker trusts none of
- * it. */
+/* Runs inside the sandbox, so the policy judges what it opens. The broker does not trust it. */
 #include "common/channel.h"
 #include "common/file.h"
 #include "tools/slurm/modes.h"

@@ -24,15 +24,15 @@ static const char stub[] =
 	"\tscontrol update \"JobId=$SLURM_JOB_ID\" \"Comment=$" SLURM_TAG_VARIABLE " $why\"\n"
 	"exit 125\n";
 
-static void add_named_variable(const struct slurm_request *request, const char *name,
-			       slurm_words *variables)
+static bool is_named(const slurm_words *names, const char *entry)
 {
-	for (const char *const *entry = request->call.environment; *entry; entry++) {
-		const char *rest = after_prefix(*entry, name);
+	VECTOR_FOREACH(name, names) {
+		const char *rest = after_prefix(entry, *name);
 
 		if (rest && *rest == '=')
-			vector_push(variables, *entry);
+			return true;
 	}
+	return false;
 }
 
 /* A person's environment holds secrets, so ALL is what `osbpf run` would pass on. */
@@ -40,20 +40,32 @@ static json_t *choose_environment(struct slurm_request *request)
 {
 	char *rest = arena_format(&request->arena, "%s",
 				  slurm_option(&request->options, "export") ?: "ALL");
+	AUTO(free) slurm_words items = { 0 };
 	slurm_words variables = { 0 };
+	bool all = false;
 
 	for (const char *item; (item = strsep(&rest, ","));) {
-		if (strcasecmp(item, "ALL") == 0) {
-			for (const char *const *entry = request->call.environment; *entry; entry++)
-				if (!request->call.by_person || launch_inherits(*entry))
-					vector_push(&variables, *entry);
-		} else if (strchr(item, '=')) {
-			vector_push(&variables, item);
-		} else if (strcasecmp(item, "NONE") != 0) {
-			add_named_variable(request, item, &variables);
-		}
+		all |= strcasecmp(item, "ALL") == 0;
+		vector_push(&items, item);
 	}
+	for (const char *const *entry = request->call.environment; *entry; entry++)
+		if ((all && (!request->call.by_person || launch_inherits(*entry))) ||
+		    is_named(&items, *entry))
+			vector_push(&variables, *entry);
+	VECTOR_FOREACH(item, &items)
+		if (strchr(*item, '='))
+			vector_push(&variables, *item);
 	return wire_from_list(slurm_words_keep(&variables, &request->arena));
+}
+
+/* A step has its job's. */
+static const char *submit_directory(const struct slurm_request *request)
+{
+	for (const char *const *entry = request->call.environment; *entry; entry++)
+		if (request->call.command == SLURM_SRUN &&
+		    after_prefix(*entry, "SLURM_SUBMIT_DIR="))
+			return strchr(*entry, '=') + 1;
+	return request->directory;
 }
 
 static json_t *describe_task(struct slurm_request *request)
@@ -65,14 +77,15 @@ static json_t *describe_task(struct slurm_request *request)
 
 	if (*directory != '/')
 		directory = arena_format(&request->arena, "%s/%s", request->directory, directory);
-	task = json_pack(
-		"{s:O,s:O,s:O,s:o,s:o,s:i,s:o*,s:o,s:o,s:b}", "sources",
-		json_object_get(policy, "sources"), "settings", json_object_get(policy, "settings"),
-		"state", json_object_get(policy, "state"), "arguments",
-		wire_from_list(request->options.operands), "environment",
-		choose_environment(request), "umask", (int)request->umask, "script",
-		wire_from_text(request->call.script), "directory", wire_from_text(directory),
-		"submitted_in", wire_from_text(request->directory), "append", streams.append);
+	task = json_pack("{s:O,s:O,s:O,s:o,s:o,s:i,s:o*,s:o,s:o,s:b}", "sources",
+			 json_object_get(policy, "sources"), "settings",
+			 json_object_get(policy, "settings"), "state",
+			 json_object_get(policy, "state"), "arguments",
+			 wire_from_list(request->options.operands), "environment",
+			 choose_environment(request), "umask", (int)request->umask, "script",
+			 wire_from_text(request->call.script), "directory",
+			 wire_from_text(directory), "submitted_in",
+			 wire_from_text(submit_directory(request)), "append", streams.append);
 	for (int fd = 0; fd < STDIO_COUNT; fd++)
 		if (streams.patterns[fd] && !streams.opened_by_caller[fd])
 			json_object_set_new(task, stream_names[fd],

@@ -79,6 +79,8 @@ static char **choose_variables(struct task *task)
 	for (char **entry = environ; *entry; entry++)
 		if (is_slurms(*entry))
 			vector_push(&variables, *entry);
+	vector_push(&variables, arena_format(&task->arena, "SLURM_SUBMIT_DIR=%s",
+					     text_of(task, "submitted_in") ?: "/"));
 	return (char **)slurm_words_keep(&variables, &task->arena);
 }
 
@@ -110,15 +112,12 @@ static json_t *describe_job(struct task *task)
 		const char *pattern = text_of(task, stream_names[fd]);
 		bool append = json_get_flag(task->description, "append");
 
-		if (!pattern) {
-			json_append(job, "streams", json_null());
-			continue;
-		}
 		/* A task must not empty a file that another has begun to write. */
-		append |= !is_alone && !stream_is_per_task(pattern);
-		if (json_append(job, "streams",
-				json_pack("{s:s,s:b}", "path", stream_expand(pattern, &task->arena),
-					  "append", append)))
+		append |= pattern && !is_alone && !stream_is_per_task(pattern);
+		if (json_append(job, "appends", json_boolean(append)) ||
+		    json_append(job, "paths",
+				pattern ? json_string(stream_expand(pattern, &task->arena))
+					: json_null()))
 			return NULL;
 	}
 	return MOVE(job);
@@ -175,8 +174,6 @@ static int run_task(struct task *task)
 	int err;
 
 	umask((mode_t)json_get_integer(task->description, "umask"));
-	if (task->script)
-		setenv("SLURM_SUBMIT_DIR", text_of(task, "submitted_in") ?: "/", 1);
 	err = describe_run(task, &request);
 	if (err)
 		report("cannot describe the task: %s", strerror(-err));
