@@ -127,8 +127,11 @@ const struct dirent *directory_next(DIR *directory)
 int memfd_from_bytes(const char *name, const void *data, size_t size)
 {
 	AUTO(close) int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	int err = fd < 0 ? -errno : fd_write_all(fd, data, size);
+	int err;
 
+	if (fd < 0)
+		return -errno;
+	err = fd_write_all(fd, data, size);
 	if (err)
 		return err;
 	if (fcntl(fd, F_ADD_SEALS, ALL_SEALS) || lseek(fd, 0, SEEK_SET) < 0)

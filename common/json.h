@@ -32,3 +32,14 @@ static inline int json_append(json_t *object, const char *key, json_t *value)
 		json_object_set_new(object, key, json_array());
 	return json_array_append_new(json_object_get(object, key), value) ? -ENOMEM : 0;
 }
+
+static inline bool json_array_has(const json_t *array, const json_t *wanted)
+{
+	const json_t *item;
+	size_t i;
+
+	json_array_foreach(array, i, item)
+		if (json_equal(item, wanted))
+			return true;
+	return false;
+}

@@ -74,6 +74,13 @@ static char *escaped_copy(const char *text)
 	return escaped;
 }
 
+char *text_vformat(const char *format, va_list arguments)
+{
+	char *text;
+
+	return vasprintf(&text, format, arguments) < 0 ? NULL : text;
+}
+
 void text_print(FILE *stream, const char *text)
 {
 	AUTO(free) char *escaped = escaped_copy(text);

@@ -7,11 +7,16 @@
 
 #include "common/json.h"
 
+#include <stdarg.h>
+
 /* Room for any `size` bytes once escaped. */
 #define TEXT_ESCAPED_SIZE(size) (4 * (size) + 1)
 
 /* Always terminates `out`, cutting between characters if it must. Returns the length written. */
 size_t text_escape(char *out, size_t out_size, const char *text, size_t size);
+
+/* As vasprintf(); NULL without memory. */
+char *text_vformat(const char *format, va_list arguments) __attribute__((format(printf, 1, 0)));
 
 void text_print(FILE *stream, const char *text);
 

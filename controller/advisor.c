@@ -120,6 +120,7 @@ static json_t *post_proposals(const struct sandbox *sandbox, const char *text)
 {
 	AUTO(json_decref) json_t *body = json_loads(text, JSON_REJECT_DUPLICATES, NULL);
 	const json_t *operations = json_object_get(body, "operations"), *operation;
+	uint64_t deadline = audit_now() + AUDIT_SECOND;
 	char intent[INTENT_MAX + 1];
 	json_t *outcome;
 	size_t i;
@@ -132,8 +133,15 @@ static json_t *post_proposals(const struct sandbox *sandbox, const char *text)
 			"each {\"addRule\": {\"rule\": {\"endpoints\": [], \"binaries\": []}}}");
 	snprintf(intent, sizeof(intent), "%s", json_get_string(body, "intent_summary") ?: "");
 	outcome = json_pack("{s:[], s:[]}", "accepted_chunk_ids", "rejection_reasons");
-	json_array_foreach(operations, i, operation)
-		submit_operation(sandbox, operation, intent, outcome);
+	json_array_foreach(operations, i, operation) {
+		if (audit_now() < deadline)
+			submit_operation(sandbox, operation, intent, outcome);
+		else
+			json_append(
+				outcome, "rejection_reasons",
+				json_string(
+					"the earlier rules took too long; send this one again"));
+	}
 	return reply(STATUS_ACCEPTED, outcome);
 }
 

@@ -97,6 +97,15 @@ int caller_identify(int socket, struct caller *ret_caller, struct failure *failu
 	return 0;
 }
 
+int caller_impersonate(uid_t uid, struct caller *caller)
+{
+	*caller = (struct caller){ .proc_fd =
+					   open("/proc/self", O_RDONLY | O_DIRECTORY | O_CLOEXEC) };
+	if (caller->proc_fd < 0)
+		return -errno;
+	return account_lookup(uid, &caller->peer) ?: account_lookup(uid, &caller->user);
+}
+
 int caller_act_for(struct caller *caller, uid_t uid)
 {
 	struct account user;

@@ -19,6 +19,9 @@ struct caller {
 /* Refuses a peer that is neither root nor in the group, or that is inside a sandbox. */
 int caller_identify(int socket, struct caller *ret_caller, struct failure *failure);
 
+/* For what the controller does unasked, with a user's rights. Clear it even after a failure. */
+int caller_impersonate(uid_t uid, struct caller *caller);
+
 /* Only root is believed about acting for someone else. */
 int caller_act_for(struct caller *caller, uid_t uid);
 

@@ -77,8 +77,9 @@ static void shed_inheritance(void)
 	sigset_t none;
 
 	closefrom(STDERR_FILENO + 1);
-	while (open("/dev/null", O_RDWR) <= STDERR_FILENO && errno != ENOENT)
-		continue;
+	/* Fills in those of the three standard descriptors that are closed. */
+	for (int fd = 0; fd >= 0 && fd <= STDERR_FILENO;)
+		fd = open("/dev/null", O_RDWR);
 	closefrom(STDERR_FILENO + 1);
 
 	sigemptyset(&none);

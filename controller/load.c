@@ -57,11 +57,15 @@ static json_t *inherit_sources(struct request *request, const struct sandbox *sa
 	size_t i;
 
 	json_array_foreach(sandbox ? sandbox->sources : NULL, i, source) {
+		const json_t *sections = json_object_get(source, "sections");
 		AUTO(json_decref) json_t *copy = json_copy(source);
 
 		if (streq(json_get_string(source, "kind") ?: "", "proposal"))
 			request_notice(request, "the approved %s is dropped",
 				       json_get_string(source, "name"));
+		else if (sections &&
+			 !policy_sections_outlast_reload((uint32_t)json_integer_value(sections)))
+			continue;
 		else if (json_object_set_new(copy, "kind", json_string("inherited")) ||
 			 json_array_append(sources, copy))
 			return NULL;
@@ -95,17 +99,6 @@ static int fix_directories(struct request *request, const json_t *given, json_t 
 	return 0;
 }
 
-static bool array_contains(const json_t *array, const json_t *wanted)
-{
-	const json_t *item;
-	size_t i;
-
-	json_array_foreach(array, i, item)
-		if (json_equal(item, wanted))
-			return true;
-	return false;
-}
-
 static bool setting_differs(const json_t *old_settings, const json_t *new_settings, const char *key)
 {
 	const json_t *old = json_object_get(old_settings, key);
@@ -125,6 +118,9 @@ static int settle_boundary(struct request *request, const struct sandbox *sandbo
 
 	if (err || (given && json_object_set_new(settings, "boundary", boundary)))
 		return err ?: -ENOMEM;
+	if (json_get_flag(settings, "auto_approve") && !json_object_get(settings, "boundary"))
+		return request_reject(
+			request, "--auto-approve needs --boundary, the most that it may approve");
 	if (old && (setting_differs(old, json_object_get(settings, "boundary"), "base64") ||
 		    setting_differs(sandbox->settings, settings, "mounts") ||
 		    setting_differs(sandbox->settings, settings, "binaries") ||
@@ -140,7 +136,8 @@ static int settle_boundary(struct request *request, const struct sandbox *sandbo
 /* Only these keys are a caller's to give. What a reload leaves out stays as it was. */
 static int merge_settings(struct request *request, const struct sandbox *sandbox, json_t *settings)
 {
-	static const char *const replaced[] = { "mounts", "binaries", "gpu", "backend", "advisor" };
+	static const char *const replaced[] = { "mounts",  "binaries", "gpu",
+						"backend", "advisor",  "auto_approve" };
 	const json_t *given = json_object_get(request->message.body, "settings");
 	const json_t *workdir = json_object_get(given, "workdir");
 	json_t *provider;
@@ -153,7 +150,7 @@ static int merge_settings(struct request *request, const struct sandbox *sandbox
 		if (!json_is_string(provider) || i >= POLICY_SOURCES_MAX)
 			return request_reject(request, "--provider takes at most %d names",
 					      POLICY_SOURCES_MAX);
-		if (!array_contains(json_object_get(settings, "providers"), provider))
+		if (!json_array_has(json_object_get(settings, "providers"), provider))
 			json_append(settings, "providers", json_incref(provider));
 	}
 
@@ -177,6 +174,9 @@ static int check_fixed_sections(struct request *request, const struct sandbox *s
 	AUTO(free) char *diff = NULL;
 	int differs;
 
+	/* No one is there to hear that the paths lead elsewhere by now. */
+	if (!request->caller.pid && !image_same_files(sandbox->image, draft->image))
+		return -ESTALE;
 	if (!sandbox_is_occupied(sandbox))
 		return 0;
 	if (draft->uses_lsm != sandbox->uses_lsm ||

@@ -3,8 +3,11 @@
 
 #include "common/account.h"
 #include "controller/audit/rule.h"
+#include "controller/core.h"
 #include "policy-compiler/compile.h"
 #include "policy-compiler/evaluate.h"
+
+#include <fcntl.h>
 
 #define EPHEMERAL_PORT_FIRST 49152
 
@@ -42,7 +45,9 @@ static int check_compiled(const struct image *image, struct failure *failure)
 int proposal_check(const json_t *rule, struct failure *failure)
 {
 	static const struct account nobody = { .uid = ACCOUNT_NOBODY, .gid = ACCOUNT_NOBODY };
-	static const struct policy_context context = { .root_fd = -1, .offline = true };
+	/* No directory, so that no path in the rule is looked up anywhere. */
+	AUTO(close) int nowhere = open("/dev/null", O_PATH | O_CLOEXEC);
+	const struct policy_context context = { .root_fd = nowhere, .offline = true };
 	AUTO(diagnostics_clear) struct diagnostics diagnostics = {};
 	AUTO(image_unref) struct image *image = NULL;
 	AUTO(free) char *text = json_is_object(rule) ? proposal_text("new", rule) : NULL;
@@ -67,11 +72,19 @@ int proposal_check(const json_t *rule, struct failure *failure)
 	account_enter(&nobody);
 	err = policy_compile(&source, 1, &context, &diagnostics, &image);
 	account_leave();
-	for (size_t i = 0; err && i < diagnostics.count; i++)
-		if (diagnostics.items[i].severity == SEVERITY_ERROR)
-			return fail(failure, EINVAL, "%s", diagnostics.items[i].text);
-	return err ? fail(failure, err, "cannot compile the rule: %m")
-		   : check_compiled(image, failure);
+	return err ? fail_as_diagnosed(failure, err, &diagnostics) : check_compiled(image, failure);
+}
+
+static int check_job(void *rule, struct message *result UNUSED, struct failure *failure)
+{
+	return proposal_check(rule, failure);
+}
+
+int proposal_check_apart(const json_t *rule, struct failure *failure)
+{
+	AUTO(message_clear) struct message result = {};
+
+	return worker_run(&(struct job){ check_job, (void *)rule, -1 }, failure, &result);
 }
 
 static const json_t *first_of(const json_t *object, const char *key)

@@ -16,6 +16,9 @@ char *proposal_text(const char *id, const json_t *rule);
 /* -EINVAL unless the rule, alone, is one that a proposal may be. */
 int proposal_check(const json_t *rule, struct failure *failure);
 
+/* The same in a worker, for a rule that a workload wrote. */
+int proposal_check_apart(const json_t *rule, struct failure *failure);
+
 /* For a rule from rule_for_event(): whether the image still lacks it, for a process like that. */
 bool proposal_is_needed(const struct image *image, const json_t *rule, struct audit_text ancestors);
 

@@ -115,7 +115,7 @@ static const json_t *add(const struct sandbox *sandbox, const json_t *rule, cons
 			  : "the stored proposals cannot be read");
 		return NULL;
 	}
-	if (proposal_check(rule, failure))
+	if ((streq(by, BY_AGENT) ? proposal_check_apart : proposal_check)(rule, failure))
 		return NULL;
 
 	proposal = json_pack("{s:o, s:s, s:s, s:o, s:O}", "id",
@@ -142,6 +142,10 @@ const json_t *proposals_submit(const struct sandbox *sandbox, const json_t *rule
 		fail(failure, err, "cannot store the proposal: %m");
 		return NULL;
 	}
+	if (proposal && json_get_flag(sandbox->settings, "auto_approve"))
+		request_submit(sandbox->owner,
+			       json_pack("{s:s, s:O, s:b}", "verb", "proposals-decide", "id",
+					 json_object_get(proposal, "id"), "approve", true));
 	return proposal;
 }
 
@@ -238,9 +242,14 @@ static int decide(struct request *request, struct sandbox *sandbox, json_t *prop
 		  const char *reason)
 {
 	static struct audit_line rule;
+	bool is_automatic = !request->caller.pid;
 	const char *id = json_get_string(proposal, "id");
 	int err;
 
+	/* What approves is the boundary, which every change of policy is proved against. */
+	if (is_automatic && (!has(proposal, "status", "pending") ||
+			     !json_object_get(sandbox->settings, "boundary")))
+		return -ECANCELED;
 	/* A rejection may be thought better of; an approval is undone by a reload. */
 	if (has(proposal, "status", "approved"))
 		return request_fail(
@@ -252,7 +261,10 @@ static int decide(struct request *request, struct sandbox *sandbox, json_t *prop
 
 	rule.size = 0;
 	line_add_yaml(&rule, json_object_get(proposal, "rule"));
-	events_note(AUDIT_KIND_POLICY, sandbox, &request->caller, approve ? "approve" : "reject",
+	events_note(AUDIT_KIND_POLICY, sandbox, &request->caller,
+		    is_automatic ? "auto-approve"
+		    : approve	 ? "approve"
+				 : "reject",
 		    "proposal %s: %s", id, line_string(&rule));
 	json_object_set_new(proposal, "status", json_string(approve ? "approved" : "rejected"));
 	json_object_set_new(proposal, "reason", text_to_json(reason));

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * Network rules that wait for a person's decision: drafted from a sandbox's recent denials, or
- * submitted by its workload. Nothing here approves one unasked.
+ * submitted by its workload. Only the latter are approved unasked, and only under
+ * --auto-approve, within the sandbox's boundary.
  *
  * A proposal is {"id", "status", "by", "intent", "rule", "reason"}. An id is never used again
  * while its sandbox lives, so what is approved is what was shown.

@@ -61,8 +61,7 @@ void request_notice(struct request *request, const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	if (vasprintf(&text, format, arguments) < 0)
-		text = NULL;
+	text = text_vformat(format, arguments);
 	va_end(arguments);
 	json_append(request->reply.body, "notices", text_to_json(text ?: format));
 }
@@ -328,24 +327,46 @@ static bool has_room_for(const struct connection *connection)
 	return count <= (connection->refusal ? STRANGERS_MAX : CONNECTIONS_PER_USER_MAX);
 }
 
-/* The peer is identified at once: given time, its pid could pass to a process outside any sandbox.
- */
+static struct connection *connection_new(int socket)
+{
+	AUTO(free) struct connection *connection = calloc(1, sizeof(*connection));
+
+	if (!connection ||
+	    !(connection->wake = event_new(controller.events, -1, 0, on_wake, connection)))
+		return NULL;
+	connection->request = (struct request){ .socket = socket, .caller.proc_fd = -1 };
+	DL_APPEND(connections, connection);
+	return MOVE(connection);
+}
+
+/* The peer is identified at once: in time, its pid could pass to a process outside the sandbox. */
 static void admit(int socket)
 {
-	struct connection *connection = calloc(1, sizeof(*connection));
+	struct connection *connection = connection_new(socket);
 
 	if (!connection) {
 		request_close_socket(socket);
 		return;
 	}
-	connection->request = (struct request){ .socket = socket, .caller.proc_fd = -1 };
 	connection->refusal =
 		caller_identify(socket, &connection->request.caller, &connection->request.failure);
-	connection->wake = event_new(controller.events, -1, 0, NULL, NULL);
-	DL_APPEND(connections, connection);
-	if (!connection->wake || !has_room_for(connection) ||
-	    await(connection, socket, SILENCE_SECONDS_MAX))
+	if (!has_room_for(connection) || await(connection, socket, SILENCE_SECONDS_MAX))
 		connection_free(connection);
+}
+
+void request_submit(uid_t user, json_t *body)
+{
+	AUTO(json_decref) json_t *owned = body;
+	struct connection *connection = connection_new(-1);
+
+	if (!connection)
+		return;
+	connection->request.message.body = MOVE(owned);
+	connection->stage = STAGE_AWAITS_TURN;
+	if (caller_impersonate(user, &connection->request.caller) || !has_room_for(connection))
+		connection_free(connection);
+	else
+		give_turn(connection);
 }
 
 static void resume_accepting(int fd UNUSED, short what UNUSED, void *context UNUSED)

@@ -67,6 +67,12 @@ void request_notice(struct request *request, const char *format, ...) PRINTF_LIK
  */
 int request_take_socket(struct request *request);
 
+/*
+ * Queues a request as if the user had sent it from the controller's root; `caller.pid` is 0, and
+ * no one hears the reply. Takes the reference to the body.
+ */
+void request_submit(uid_t user, json_t *body);
+
 /* Closes such a socket, without waiting for whatever its peer may have left in it. */
 void request_close_socket(int socket);
 

@@ -37,6 +37,11 @@ static void documents_free_at_scope_end(struct documents *documents)
 		document_free(documents->items[--documents->count]);
 }
 
+bool policy_sections_outlast_reload(uint32_t sections)
+{
+	return sections & ((1U << SECTION_FIXED_COUNT) - 1);
+}
+
 static void check_top_level(struct builder *builder, const struct policy_source *source,
 			    const struct node *root)
 {

@@ -82,3 +82,6 @@ struct policy_context {
 int policy_compile(const struct policy_source *sources, size_t source_count,
 		   const struct policy_context *context, struct diagnostics *diagnostics,
 		   struct image **ret_image);
+
+/* Whether a source that gave these sections could still give any as SOURCE_INHERITED. */
+bool policy_sections_outlast_reload(uint32_t sections);

@@ -97,22 +97,36 @@ static int check_connection(const struct checker *checker, const struct group *a
 	return 0;
 }
 
+/* The most specific endpoint says how a request is read, so a proposal could blind deny rules. */
+static const char *overrules(const struct builder *builder, const struct image_endpoint *proposed,
+			     const struct image_endpoint *other)
+{
+	if (builder->given[proposed->at.source].kind != SOURCE_PROPOSAL ||
+	    proposed->specificity <= other->specificity)
+		return NULL;
+	if (other->protocol != PROTOCOL_REST)
+		return endpoint_difference(proposed, other);
+	return proposed->allow_encoded_slash && !other->allow_encoded_slash
+		       ? "`allow_encoded_slash`"
+		       : NULL;
+}
+
 static int check_selection(struct checker *checker, uint32_t a_id, uint32_t b_id, uint32_t port)
 {
 	struct builder *builder = checker->builder;
 	const struct image_endpoint *a = &builder->endpoints.items[a_id];
 	const struct image_endpoint *b = &builder->endpoints.items[b_id];
 	const char *difference =
-		a->specificity == b->specificity ? endpoint_difference(a, b) : NULL;
+		a->specificity == b->specificity ? endpoint_difference(a, b) : overrules(builder, a, b) ?: overrules(builder, b, a);
 
 	checker->comparisons += difference ? INTERSECTION_COST : 1;
 	if (checker->comparisons > COMPARISONS_MAX)
 		return diagnose(
 			builder->diagnostics, builder_position(builder, b->at),
 			"too many endpoints share this host and port with different settings");
-	if (difference &&
-	    (!a->selector || automata_intersect(builder->request_table.cells.items, a->selects,
-						b->selects, AUTOMATON_DEAD)))
+	if (difference && (!a->selector || !b->selector ||
+			   automata_intersect(builder->request_table.cells.items, a->selects,
+					      b->selects, AUTOMATON_DEAD)))
 		return report(checker, a, b, port, difference);
 	return 0;
 }

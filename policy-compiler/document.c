@@ -4,6 +4,7 @@
 
 #include "policy-compiler/memory.h"
 
+#include <ctype.h>
 #include <yaml.h>
 
 /* Up to this many keys are compared in pairs. */
@@ -96,12 +97,19 @@ static int report_syntax_error(const struct reader *reader)
 {
 	const yaml_parser_t *parser = &reader->parser;
 	struct position at = position_of_mark(reader, parser->problem_mark);
-	const char *problem = parser->problem ?: "out of memory";
+	const char *problem = parser->problem ?: "out of memory", *pasted;
 
 	if (parser->error == YAML_READER_ERROR)
 		return diagnose(reader->diagnostics,
 				position_of_offset(reader, parser->problem_offset),
 				"%s; save the file as UTF-8 text", problem);
+	/* The key before it is taken for text, and the error comes any number of lines later. */
+	pasted = memmem(reader->text, offset_of_line(reader, at.line), ":" NO_BREAK_SPACE,
+			strlen(":" NO_BREAK_SPACE));
+	if (pasted)
+		return diagnose(reader->diagnostics,
+				position_of_offset(reader, (size_t)(pasted - reader->text) + 1),
+				"invalid YAML; replace this no-break space (U+00A0) with a space");
 	return diagnose(reader->diagnostics, at, "invalid YAML; %s (%s)",
 			likely_slip(reader, parser->problem_mark.line), problem);
 }
@@ -151,6 +159,21 @@ static int read_alias(struct reader *reader, struct node *node)
 	return add_weight(reader, anchor->weight, node->at);
 }
 
+/* A word processor's characters are part of the value, so a deny rule would never match. */
+static bool has_pasted_edge(const char *text, size_t length)
+{
+	static const char *const marks[] = { NO_BREAK_SPACE, "\u200b", "\u2018", "\u201c" };
+
+	if (!length || (isascii(text[0]) && isascii(text[length - 1])))
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(marks); i++)
+		if (after_prefix(text, marks[i]) ||
+		    (length >= strlen(marks[i]) &&
+		     streq(text + length - strlen(marks[i]), marks[i])))
+			return true;
+	return false;
+}
+
 static int read_scalar(struct reader *reader, struct node *node)
 {
 	const char *text = (const char *)reader->event.data.scalar.value;
@@ -162,6 +185,10 @@ static int read_scalar(struct reader *reader, struct node *node)
 	node->kind = NODE_SCALAR;
 	if (!node->quoted && (!length || streq(text, "~") || strcasecmp(text, "null") == 0))
 		node->kind = NODE_NULL;
+	if (!node->quoted && has_pasted_edge(text, length))
+		return diagnose(
+			reader->diagnostics, node->at,
+			"this starts or ends with a typographic quote, or a no-break or zero-width space; retype it, or put it in straight quotes");
 	node->text = arena_text(reader->arena, text, length);
 	return add_weight(reader, (struct weight){ 0, length }, node->at);
 }

@@ -252,8 +252,8 @@ static int read_persisted_query(struct builder *builder, const struct node *node
 	if (node_expect_map(node, WORDS("operation_type", "operation_name", "fields"),
 			    diagnostics) ||
 	    node_require(node, "operation_type", diagnostics) ||
-	    node_read_word(node_get(node, "operation_type"),
-			   WORDS("query", "mutation", "subscription"), diagnostics, &entry.type) ||
+	    node_read_word(node_get(node, "operation_type"), WORDS(GRAPHQL_TYPE_NAMES), diagnostics,
+			   &entry.type) ||
 	    read_text_ref(builder, node_get(node, "operation_name"), &entry.name) ||
 	    node_expect_list(fields, diagnostics))
 		return -EINVAL;
@@ -346,6 +346,9 @@ static int check_opaque(struct builder *builder, const struct node *node,
 static int check_proposed(struct builder *builder, const struct node *node,
 			  const struct image_endpoint *endpoint)
 {
+	/* Its word for what an id stands for would be judged in place of the real query. */
+	if (endpoint->allow_registered_queries)
+		return reject(builder, node, "a proposal may not register persisted queries");
 	if (endpoint->protocol == PROTOCOL_TCP || endpoint->protocol == PROTOCOL_SQL ||
 	    endpoint->tls_skip || endpoint->provider || endpoint->signing ||
 	    endpoint->body_credential_rewrite || endpoint->websocket_credential_rewrite ||

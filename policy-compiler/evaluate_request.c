@@ -7,8 +7,6 @@
 #include "policy-compiler/index.h"
 #include "policy-compiler/operation.h"
 
-#define TEXT_MESSAGE_METHOD "WEBSOCKET_TEXT"
-
 /* The allows and denies that a request has met so far. */
 struct pool {
 	const struct policy_connection *connection;
@@ -87,7 +85,7 @@ static bool rpc_meets(const struct image *image, const struct image_matcher *mat
 {
 	/* A response from the client has no method, and no wildcard stands for that. */
 	return *operation->method && (!matcher->core_only || operation->is_core) &&
-	       !(matcher->skips_tool_calls && streq(operation->method, "tools/call")) &&
+	       !(matcher->skips_tool_calls && streq(operation->method, MCP_TOOLS_CALL)) &&
 	       arguments_meet(image, matcher, operation->arguments);
 }
 
@@ -104,14 +102,18 @@ static bool meets(const struct pool *pool, const struct image_matcher *matcher)
 	    !within(image, matcher->denies ? endpoint->denies_within : endpoint->allows_within,
 		    target))
 		return false;
+	/* Each kind is indexed under its own keys, so this never happens; if it did, it must deny.
+	 */
+	if (matcher->kind == MATCHER_HTTP ? !pool->method : !pool->operation)
+		return matcher->denies;
 	switch (matcher->kind) {
 	case MATCHER_HTTP:
-		return pool->method && has_method(image, matcher, pool->method) &&
+		return has_method(image, matcher, pool->method) &&
 		       query_meets(image, matcher, target);
 	case MATCHER_GRAPHQL:
-		return pool->operation && graphql_meets(image, matcher, &pool->operation->graphql);
+		return graphql_meets(image, matcher, &pool->operation->graphql);
 	case MATCHER_RPC:
-		return pool->operation && rpc_meets(image, matcher, &pool->operation->rpc);
+		return rpc_meets(image, matcher, &pool->operation->rpc);
 	}
 	return false;
 }
@@ -351,7 +353,7 @@ static struct decision judge_graphql(struct pool pool)
 		pool.operation = &registered;
 	}
 	if (pool.deciding->protocol == PROTOCOL_WEBSOCKET)
-		pool_add_http(&pool, TEXT_MESSAGE_METHOD);
+		pool_add_http(&pool, WEBSOCKET_TEXT_METHOD);
 	pool_add_graphql(&pool);
 	return conclude(&pool);
 }
@@ -377,7 +379,7 @@ struct decision evaluate_operation(const struct policy_connection *connection,
 
 	switch (operation->kind) {
 	case OPERATION_WEBSOCKET_TEXT:
-		pool_add_http(&pool, TEXT_MESSAGE_METHOD);
+		pool_add_http(&pool, WEBSOCKET_TEXT_METHOD);
 		break;
 	case OPERATION_GRAPHQL:
 		return judge_graphql(pool);

@@ -6,8 +6,6 @@
 
 #include <ctype.h>
 
-#define TOOLS_CALL "tools/call"
-#define TEXT_MESSAGE "WEBSOCKET_TEXT"
 #define GLOB_CHARACTERS "*?[{"
 #define ALL_GRAPHQL_TYPES                                                                          \
 	(1U << GRAPHQL_QUERY | 1U << GRAPHQL_MUTATION | 1U << GRAPHQL_SUBSCRIPTION)
@@ -22,7 +20,7 @@ enum access {
 };
 
 static const char *const access_names[] = { "read-only", "read-write", "full", NULL };
-static const char *const graphql_types[] = { "query", "mutation", "subscription", "*", NULL };
+static const char *const graphql_types[] = { GRAPHQL_TYPE_NAMES, "*", NULL };
 static const char *const matcher_keys[] = { HTTP_KEYS, GRAPHQL_KEYS, MCP_KEYS, "command", NULL };
 
 struct rules {
@@ -72,7 +70,8 @@ static void add_preset(const struct rules *rules, const struct node *node, enum 
 		matcher.kind = MATCHER_GRAPHQL;
 		matcher.graphql_types = (1U << (access + 1)) - 1;
 	} else if (rules->endpoint->protocol == PROTOCOL_WEBSOCKET) {
-		matcher.methods = store_texts(builder, WORDS("GET", access ? TEXT_MESSAGE : NULL));
+		matcher.methods =
+			store_texts(builder, WORDS("GET", access ? WEBSOCKET_TEXT_METHOD : NULL));
 	} else if (access != ACCESS_FULL) {
 		matcher.methods =
 			store_texts(builder, WORDS("GET", "HEAD", "OPTIONS", access ? "POST" : NULL,
@@ -155,7 +154,7 @@ static int read_http_method(const struct rules *rules, const struct node *node,
 				      "`method` is one method or \"*\"; write a rule for each");
 		*letter = (char)toupper((unsigned char)*letter);
 	}
-	if (!is_listed(method, on_websocket ? WORDS("GET", TEXT_MESSAGE)
+	if (!is_listed(method, on_websocket ? WORDS("GET", WEBSOCKET_TEXT_METHOD)
 					    : WORDS("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE",
 						    "OPTIONS", "TRACE", "QUERY")))
 		builder_remark(builder, CAUSE_UNKNOWN_METHOD, node->at,
@@ -280,7 +279,7 @@ static int read_mcp(struct rules *rules, const struct node *node, struct image_m
 {
 	const struct node *given = node_given(node, "method");
 	struct builder *builder = rules->builder;
-	const char *method = TOOLS_CALL;
+	const char *method = MCP_TOOLS_CALL;
 	struct image_globs methods = { 0 };
 	bool is_glob, picks_calls;
 
@@ -288,10 +287,10 @@ static int read_mcp(struct rules *rules, const struct node *node, struct image_m
 		return -EINVAL;
 	picks_calls = matcher->names.patterns.count || matcher->conditions.count;
 	is_glob = strpbrk(method, GLOB_CHARACTERS);
-	if (picks_calls ? !streq(method, TOOLS_CALL) ||
+	if (picks_calls ? !streq(method, MCP_TOOLS_CALL) ||
 				  (!given && !rules->endpoint->mcp_allow_known_methods)
 			: !given)
-		return reject(builder, node, "this rule needs `method: " TOOLS_CALL "`");
+		return reject(builder, node, "this rule needs `method: " MCP_TOOLS_CALL "`");
 	if (is_glob && !after_prefix(method, "tools/"))
 		return reject(
 			builder, node,
@@ -308,7 +307,7 @@ static int read_mcp(struct rules *rules, const struct node *node, struct image_m
 	if (picks_calls)
 		rules->some_tools = node;
 	else if (globs_match(&(struct image){ .request_cells = builder->request_table.cells.items },
-			     &methods, TOOLS_CALL))
+			     &methods, MCP_TOOLS_CALL))
 		rules->all_tools = node;
 	return 0;
 }

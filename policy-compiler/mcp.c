@@ -27,7 +27,7 @@ static bool same_text(const char *a, const char *b)
 /* The parameter that Mcp-Name must repeat, or NULL. */
 static const char *named_parameter(const char *method)
 {
-	if (streq(method, "tools/call") || streq(method, "prompts/get"))
+	if (streq(method, MCP_TOOLS_CALL) || streq(method, "prompts/get"))
 		return "name";
 	return streq(method, "resources/read") ? "uri" : NULL;
 }
@@ -99,7 +99,7 @@ static int read_one(struct body_reader *reader, const struct mcp_request *reques
 
 	err = body_check_spelling(reader, params, keys)
 		      ?: check_mirrors(reader, request, call->method, params, revision);
-	if (!err && streq(call->method, "tools/call"))
+	if (!err && streq(call->method, MCP_TOOLS_CALL))
 		err = read_tool_call(reader, request, params, call);
 	if (!err)
 		reader->visit(reader, &operation);

@@ -10,6 +10,10 @@
 
 #include "common/util.h"
 
+#define MCP_TOOLS_CALL "tools/call"
+/* The method by which rules name a WebSocket client's text message. */
+#define WEBSOCKET_TEXT_METHOD "WEBSOCKET_TEXT"
+
 enum operation_kind {
 	OPERATION_WEBSOCKET_TEXT, /* A client text message, whatever it says. */
 	OPERATION_GRAPHQL,
@@ -22,6 +26,9 @@ enum graphql_type {
 	GRAPHQL_MUTATION,
 	GRAPHQL_SUBSCRIPTION,
 };
+
+/* In that order. */
+#define GRAPHQL_TYPE_NAMES "query", "mutation", "subscription"
 
 struct graphql_operation {
 	/* Set when the client sent only a hash or id: the registry's entry is judged instead. */

@@ -3,8 +3,6 @@
 #include "policy-compiler/operation.h"
 #include "policy-compiler/prover.h"
 
-#define TOOLS_CALL "tools/call"
-#define TEXT_MESSAGE "WEBSOCKET_TEXT"
 /* In no protocol's syntax. */
 #define NONSENSE "?"
 #define CLIENT_RESPONSE "{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}"
@@ -67,7 +65,7 @@ static bool offer_graphql_request(struct exchange *exchange, json_t *request)
 static bool prove_graphql_operation(struct exchange *exchange, enum graphql_type type,
 				    const char *name, const struct value_set *set)
 {
-	static const char *const types[] = { "query", "mutation", "subscription" };
+	static const char *const types[] = { GRAPHQL_TYPE_NAMES };
 	struct operation operation = { .kind = OPERATION_GRAPHQL,
 				       .graphql = { .type = type, .name = name } };
 	AUTO(free) text_vector fields = { 0 };
@@ -227,7 +225,7 @@ static bool prove_tool(struct exchange *exchange, const char *tool)
 	AUTO(free) test_vector tests = { 0 };
 
 	prover_collect_conditions(prover, INDEX_TOOL, tool, &tests);
-	prover_collect_conditions(prover, INDEX_RPC_METHOD, TOOLS_CALL, &tests);
+	prover_collect_conditions(prover, INDEX_RPC_METHOD, MCP_TOOLS_CALL, &tests);
 	if (prover_make_choices(prover, &tests, GRAMMAR_ARGUMENT, "..", &exchange->arena, &choices))
 		return true;
 	VECTOR_FOREACH(a, &choices)
@@ -243,7 +241,7 @@ static bool prove_tool(struct exchange *exchange, const char *tool)
 				set_argument(arguments, choice->key, choice->sets[choice->current]);
 		prover_spend(prover, 4 * DECISION_COST * choices.count);
 		if (prove_call(exchange,
-			       (struct rpc_operation){ TOOLS_CALL, true, tool, arguments }))
+			       (struct rpc_operation){ MCP_TOOLS_CALL, true, tool, arguments }))
 			return true;
 	} while (choices_advance(&choices));
 	return false;
@@ -293,7 +291,7 @@ static bool prove_mcp(struct exchange *exchange)
 	VECTOR_FOREACH(method, &methods) {
 		unsigned int defined = mcp_method_revisions(*method);
 
-		if (!streq(*method, TOOLS_CALL) && (!defined || defined & revisions) &&
+		if (!streq(*method, MCP_TOOLS_CALL) && (!defined || defined & revisions) &&
 		    prove_call(exchange,
 			       (struct rpc_operation){ .method = *method, .is_core = defined }))
 			return true;
@@ -330,7 +328,7 @@ static bool prove_messages(struct exchange *exchange)
 
 	if (exchange->decisions[BOUNDARY].verdict == POLICY_DENY)
 		return offer_text(exchange, NULL);
-	exchange->question.method = TEXT_MESSAGE;
+	exchange->question.method = WEBSOCKET_TEXT_METHOD;
 	if (!we_parse && they_parse)
 		prover_doubt(exchange->prover,
 			     "only the candidate passes binary messages unread at %s",

@@ -217,7 +217,7 @@ static int severity_of(enum policy_verdict verdict)
 
 static void judge_operation(struct body_reader *reader, const struct operation *operation)
 {
-	static const char *const types[] = { "query", "mutation", "subscription" };
+	static const char *const types[] = { GRAPHQL_TYPE_NAMES };
 	struct inquiry *inquiry = CONTAINER_OF(reader, struct inquiry, reader);
 	struct decision decision =
 		evaluate_operation(&inquiry->connection, &inquiry->request, operation);
@@ -292,7 +292,7 @@ static void ask_request(struct inquiry *inquiry, struct target *target)
 {
 	const char *text = inquiry->destination.target, *method = inquiry->question->method;
 	struct decision *decision = &inquiry->answer.decision;
-	bool is_message = streq(method, "WEBSOCKET_TEXT");
+	bool is_message = streq(method, WEBSOCKET_TEXT_METHOD);
 
 	if (inquiry->connection.route == ROUTE_DIRECT || inquiry->connection.stream != STREAM_SNIFF)
 		return;

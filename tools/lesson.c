@@ -30,16 +30,10 @@ static void omit_event(struct lesson *lesson, const struct audit_event *event)
 
 static void add_once(json_t *object, const char *key, json_t *value)
 {
-	const json_t *item;
-	size_t i;
-
-	json_array_foreach(json_object_get(object, key), i, item) {
-		if (json_equal(item, value)) {
-			json_decref(value);
-			return;
-		}
-	}
-	json_append(object, key, value);
+	if (json_array_has(json_object_get(object, key), value))
+		json_decref(value);
+	else
+		json_append(object, key, value);
 }
 
 void lesson_add(struct lesson *lesson, const struct audit_event *raw)

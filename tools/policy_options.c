@@ -15,6 +15,7 @@ enum {
 	OPTION_BINARY,
 	OPTION_GPU,
 	OPTION_ADVISOR,
+	OPTION_AUTO_APPROVE,
 	OPTION_BACKEND,
 	OPTION_PROVIDER,
 	OPTION_BOUNDARY,
@@ -37,6 +38,9 @@ static const struct argp_option options[] = {
 	{ .name = "advisor",
 	  OPTION_ADVISOR,
 	  .doc = "Let agents propose rules at http://policy.local" },
+	{ .name = "auto-approve",
+	  OPTION_AUTO_APPROVE,
+	  .doc = "As --advisor, and approve what is proved within --boundary" },
 	{ .name = "backend",
 	  OPTION_BACKEND,
 	  "bpf-lsm|landlock",
@@ -128,6 +132,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 	case OPTION_BINARY:
 		add_binary(state, settings_of(state->input), argument);
 		return 0;
+	case OPTION_AUTO_APPROVE:
+		json_object_set_new(settings_of(state->input), "auto_approve", json_true());
+		__attribute__((fallthrough));
 	case OPTION_ADVISOR:
 		json_object_set_new(settings_of(state->input), "advisor", json_true());
 		return 0;

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "common/text.h"
 #include "controller/audit/event.h"
 #include "tools/client.h"
 
@@ -61,8 +62,7 @@ static void row(struct screen *screen, bool heading, const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	if (vasprintf(&text, format, arguments) < 0)
-		text = NULL;
+	text = text_vformat(format, arguments);
 	va_end(arguments);
 
 	if (!text || screen->used++ >= screen->rows)

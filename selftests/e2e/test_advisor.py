@@ -9,7 +9,7 @@ import pytest
 
 from harness import wait_until
 from harness.clients import CURL, PYTHON
-from harness.instance import endpoint
+from harness.instance import endpoint, policy, policy_file
 from harness.process import BOB
 
 ADVISOR = "http://policy.local/v1"
@@ -113,6 +113,7 @@ def test_an_agent_asks_waits_and_goes_on(osbpf, sandbox, internet):
 
 
 @pytest.mark.parametrize("refused", [
+    rule("a.example", protocol="graphql", access="full", persisted_queries="allow_registered"),
     rule("a.example", access=""), rule("a.example", tls="skip"), rule("a.example", protocol="tcp"),
     rule("a.example", access="read-only", enforcement="audit"),
     rule("a.example", credential_binding={"provider": "x"}), rule("localhost"),
@@ -121,6 +122,32 @@ def test_what_an_agent_may_not_propose(sandbox, refused):
     box = sandbox(args=["--advisor"])
     outcome = submit(box, refused, rule("a.example")).json()
     assert (len(outcome["rejection_reasons"]), len(outcome["accepted_chunk_ids"])) == (1, 1)
+
+
+def test_only_what_is_within_the_boundary_is_approved_automatically(osbpf, sandbox, internet):
+    site = internet.site("api.example")
+    assert "--boundary" in sandbox().load(args=["--auto-approve"]).stderr
+    boundary = policy_file(policy(endpoints=[endpoint(site, access="read-only")]))
+    box = sandbox(args=["--auto-approve", "--boundary", boundary])
+    wide, narrow = submit(box, rule(site, access="read-write"),
+                          rule(site, access="read-only")).json()["accepted_chunk_ids"]
+
+    assert box.curl(f"{ADVISOR}/proposals/{narrow}/wait").json()["status"] == "approved"
+    assert (box.curl(site.url).status, box.curl("-dx", site.url).status) == (200, 403)
+    assert box.curl(f"{ADVISOR}/proposals/{wide}").json()["status"] == "pending"
+    assert f"auto-approve proposal {narrow}" in box.verb("logs").check()
+    assert "exceeds the boundary" in osbpf("proposals", "approve", wide).stderr
+
+
+def test_a_proposal_cannot_blind_a_deny_rule(osbpf, sandbox):
+    box = sandbox(args=["--advisor"], endpoints=[endpoint(
+        "a.example", protocol="graphql", access="full", deny_rules=[{"operation_type": "mutation"}])])
+    unread, read = submit(
+        box, rule("a.example", path="/graphql", protocol="rest", access="full"),
+        rule("a.example", path="/graphql", protocol="graphql", access="full")
+    ).json()["accepted_chunk_ids"]
+    assert "differ in `protocol`" in osbpf("proposals", "approve", unread).stderr
+    osbpf("proposals", "approve", read).check()
 
 
 def test_a_quoted_port_is_warned_of(sandbox):

@@ -29,6 +29,10 @@ static void faults_are_located_and_explained(void **state UNUSED)
 		{ "version:\xc2\xa0"
 		  "1\nlisten: []",
 		  "no-break space" },
+		{ "version:\u00a01\n\n# a\n\nlisten: []",
+		  "1:9: invalid YAML; replace this no-break" },
+		{ "filesystem_policy: {deny: [/a\u00a0]}", "no-break or zero-width" },
+		{ "process: {run_as_user: \u201cme\u201d}", "typographic quote" },
 		{ "flow_rules: {f: {close_writes: [/a]}}", "needs paths under `after_reading`" },
 		{ "flow_rules: {f: {after_reading: [/a], keep_network: [r]}}", "not a key of" },
 		{ "flow_rules: {f: {after_reading: [/tmp/a]}}", "makes private" },
