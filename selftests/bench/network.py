@@ -34,10 +34,11 @@ def requests_per_cpu_second(route, count, *options, path="/api/item"):
 
 def latencies(route):
     """The median and the 99th percentile, in microseconds, of requests on one connection."""
-    report = route.clients.run("h2load", "--h1", "-n", LATENCY_REQUESTS, "--log-file=/dev/stdout",
-                               f"{route.url}/api/item").check()
-    times = [int(each) for each in re.findall(r"\t200\t(\d+)$", report, re.M)]
-    assert len(times) >= LATENCY_REQUESTS * 0.99, report[-2000:]  # Its own report cuts in.
+    log = route.clients.run(
+        "sh", "-c", 'log=$(mktemp) && h2load --log-file="$log" "$@" >&2 && cat "$log" && rm "$log"',
+        "sh", "--h1", "-n", LATENCY_REQUESTS, f"{route.url}/api/item").check()
+    times = [int(each) for each in re.findall(r"\t200\t(\d+)$", log, re.M)]
+    assert len(times) == LATENCY_REQUESTS
     percentiles = statistics.quantiles(times, n=100)
     return percentiles[49], percentiles[98]
 
