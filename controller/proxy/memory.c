@@ -32,13 +32,10 @@ static void grow(struct buffer *buffer, size_t needed)
 		*buffer->account += capacity;
 }
 
-char *buffer_reserve(struct buffer *buffer, size_t length)
+char *buffer_make_room(struct buffer *buffer, size_t length)
 {
 	size_t needed = buffer->length + length;
 	size_t consumed = (size_t)(buffer->data - buffer->block);
-
-	if (buffer->block && consumed + needed <= buffer->capacity)
-		return buffer->data + buffer->length;
 
 	/* Moving no more than was consumed keeps the cost of a byte constant. */
 	if (buffer->block && needed <= buffer->capacity && buffer->length <= consumed)
@@ -46,14 +43,6 @@ char *buffer_reserve(struct buffer *buffer, size_t length)
 	else
 		grow(buffer, needed);
 	return buffer->data + buffer->length;
-}
-
-void buffer_append(struct buffer *buffer, const void *data, size_t length)
-{
-	if (length == 0)
-		return;
-	memcpy(buffer_reserve(buffer, length), data, length);
-	buffer->length += length;
 }
 
 void buffer_consume(struct buffer *buffer, size_t length)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/util.h"
+#include <string.h>
 
 /* Returns its argument, the result of an allocation, unless that is NULL. */
 void *must(void *allocated) __attribute__((returns_nonnull));
@@ -28,8 +29,25 @@ struct buffer {
 	size_t *account; /* If set, a total that the capacity counts towards. */
 };
 
+/* The slow half of buffer_reserve(). */
+char *buffer_make_room(struct buffer *buffer, size_t length);
+
 /* Returns room for `length` more bytes after the last. The caller adds what it used to ->length. */
-char *buffer_reserve(struct buffer *buffer, size_t length);
-void buffer_append(struct buffer *buffer, const void *data, size_t length);
+static inline char *buffer_reserve(struct buffer *buffer, size_t length)
+{
+	if (buffer->block &&
+	    (size_t)(buffer->data - buffer->block) + buffer->length + length <= buffer->capacity)
+		return buffer->data + buffer->length;
+	return buffer_make_room(buffer, length);
+}
+
+static inline void buffer_append(struct buffer *buffer, const void *data, size_t length)
+{
+	if (length == 0)
+		return;
+	memcpy(buffer_reserve(buffer, length), data, length);
+	buffer->length += length;
+}
+
 void buffer_consume(struct buffer *buffer, size_t length);
 void buffer_clear(struct buffer *buffer);

@@ -25,6 +25,7 @@ static void destroy(struct wire *wire)
 {
 	for (unsigned int i = 0; i < wire->layer_count; i++)
 		tls_free(wire->layers[i]);
+	task_cancel(&wire->send);
 	buffer_clear(&wire->output);
 	tenant_drop_socket(wire->tenant);
 	free(wire);
@@ -173,10 +174,31 @@ static void finish_output(struct wire *wire)
 		wire->ops->drained(wire);
 }
 
+static void send_sealed(struct task *task)
+{
+	struct wire *wire = CONTAINER_OF(task, struct wire, send);
+
+	/* More was written meanwhile, or the wire is to be freed. */
+	if (wire->flush.prev)
+		return;
+	send_output(wire);
+
+	/* A producer with more to say waits for the next turn too, so that others get theirs. */
+	if (wire->output.length || (wire->has_more && !wire->broken)) {
+		wire->blocked = true;
+		event_add(&wire->output_event, NULL);
+	} else {
+		finish_output(wire);
+	}
+}
+
+/*
+ * A turn's records are all sealed before any is sent. Each send wakes a peer, which may take the
+ * processor and its caches; and that peer finds more to read.
+ */
 static void flush(struct task *task)
 {
 	struct wire *wire = CONTAINER_OF(task, struct wire, flush);
-	bool more;
 
 	if (wire->fd < 0) {
 		destroy(wire);
@@ -184,21 +206,12 @@ static void flush(struct task *task)
 	}
 	if (wire->blocked)
 		return;
-
-	more = !wire->closing && wire->ops->produce && wire->ops->produce(wire);
+	wire->has_more = !wire->closing && wire->ops->produce && wire->ops->produce(wire);
 	if (wire->fd < 0)
 		return;
 	task_cancel(task);
 	seal_layers(wire, false);
-	send_output(wire);
-
-	/* A producer with more to say waits for the next turn too, so that others get theirs. */
-	if (wire->output.length || (more && !wire->broken)) {
-		wire->blocked = true;
-		event_add(&wire->output_event, NULL);
-	} else {
-		finish_output(wire);
-	}
+	task_schedule(&wire->send);
 }
 
 static void on_room(int fd, UNUSED short events, void *context)
@@ -241,6 +254,7 @@ static struct wire *wire_allocate(struct tenant *tenant, int fd, const struct wi
 	wire->tenant = tenant;
 	wire->output.account = &tenant->buffered_size;
 	wire->flush.run = flush;
+	wire->send.run = send_sealed;
 	wire_hand_over(wire, ops, owner);
 	event_assign(&wire->input_event, loop_events, fd, EV_READ | EV_PERSIST, on_input, wire);
 	event_assign(&wire->output_event, loop_events, fd, EV_WRITE, on_room, wire);

@@ -56,7 +56,8 @@ struct wire {
 	unsigned int layer_count;
 	struct tls *layers[WIRE_LAYERS_MAX]; /* From the socket upwards. */
 	struct buffer output;
-	struct task flush;
+	struct task flush, send;
+	bool has_more; /* To produce. */
 	struct tenant *tenant;
 	struct event input_event, output_event, deadline;
 };
