@@ -75,6 +75,9 @@ struct osbpf_sandbox {
 	/* The sandbox's use of the event ring in the current second. */
 	__u32 ring_second;
 	__u32 ring_bytes;
+	/* Likewise, of the queues of the proxy's listeners. */
+	__u32 calls_second;
+	__u32 calls;
 	__u32 processes; /* its rows in osbpf_processes */
 	/* Whose `quarantined` and `marks` a free row still has, for the packets that it left
 	 * queued. */

@@ -14,6 +14,25 @@
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
+struct sock___net {
+	struct {
+		struct {
+			int counter;
+		} rmem_alloc;
+	} sk_backlog;
+	int sk_rcvbuf;
+	__u32 sk_ack_backlog;
+	__u32 sk_max_ack_backlog;
+};
+
+struct inet_connection_sock___net {
+	struct {
+		struct {
+			int counter;
+		} qlen;
+	} icsk_accept_queue;
+};
+
 struct qstr {
 	__u32 len;
 	const unsigned char *name;

@@ -207,7 +207,7 @@ static __always_inline enum owner owner_of_port(struct bpf_sock_addr *context,
 	struct osbpf_endpoint from = { .address = dial->actual.address };
 
 	return owner_of_receiver(context, sandbox, dial->report.protocol == IPPROTO_TCP, &from,
-				 &dial->actual);
+				 &dial->actual, NULL);
 }
 
 /* Fails while no controller holds the listener: whoever has its port then is a stranger. */
@@ -436,7 +436,7 @@ static __always_inline int bind_hook(struct bpf_sock_addr *context, const bool i
 		to.address = address_loopback(!address_is_ipv4(&to.address));
 	from.address = to.address;
 	owner = owner_of_receiver(context, attachment_get()->sandbox,
-				  report.protocol == IPPROTO_TCP, &from, &to);
+				  report.protocol == IPPROTO_TCP, &from, &to, NULL);
 	if (owner == OWNER_NOBODY || owner == OWNER_SANDBOX || net_refusal_waived(&report, stamp))
 		return ALLOW;
 	return refuse(EADDRINUSE);

@@ -111,10 +111,31 @@ static __always_inline bool stamp_is_inside(const struct osbpf_socket *stamp, __
 	return binding && binding->sandbox == sandbox && stamp->sandbox == sandbox;
 }
 
-/* Whose socket, in the context's network namespace, would get a packet between these ends. */
+/* Of its datagrams, or of its connections that are half open or wait to be accepted. */
+static __always_inline bool queue_is_half_full(const struct bpf_sock *listener, bool tcp)
+{
+	const struct inet_connection_sock___net *stream;
+	const struct sock___net *socket;
+	__u32 half;
+
+	/* A copy that the verifier takes for a number. */
+	bpf_probe_read_kernel(&socket, sizeof(__u64), &listener);
+	if (!tcp)
+		return BPF_CORE_READ(socket, sk_backlog.rmem_alloc.counter) >
+		       BPF_CORE_READ(socket, sk_rcvbuf) >> 1;
+	stream = (const void *)socket;
+	half = BPF_CORE_READ(socket, sk_max_ack_backlog) / 2;
+	return BPF_CORE_READ(socket, sk_ack_backlog) > half ||
+	       (__u32)BPF_CORE_READ(stream, icsk_accept_queue.qlen.counter) > half;
+}
+
+/*
+ * Whose socket, in the context's network namespace, would get a packet between these ends. For the
+ * proxy's, also sets `crowded` unless that is NULL.
+ */
 static __always_inline enum owner owner_of_receiver(void *context, __u32 sandbox, bool tcp,
 						    const struct osbpf_endpoint *from,
-						    const struct osbpf_endpoint *to)
+						    const struct osbpf_endpoint *to, bool *crowded)
 {
 	struct bpf_sock_tuple tuple = {};
 	const struct osbpf_socket *stamp;
@@ -147,6 +168,8 @@ static __always_inline enum owner owner_of_receiver(void *context, __u32 sandbox
 		owner = OWNER_PROXY;
 	else if (stamp && stamp_is_inside(stamp, sandbox))
 		owner = OWNER_SANDBOX;
+	if (owner == OWNER_PROXY && crowded)
+		*crowded = queue_is_half_full(socket, tcp);
 	bpf_sk_release(socket);
 	return owner;
 }

@@ -15,12 +15,16 @@
 #include <linux/udp.h>
 
 #define LOOPBACK_IFINDEX 1
+/* What one sandbox may send the proxy's listeners in a second once a queue is half full. */
+#define PROXY_CALLS_SHARE 32
+#define PROXY_CALL_SIZE 512 /* a larger datagram counts as several */
 
 struct packet {
 	struct osbpf_endpoint from, to;
 	__u32 protocol;
 	__u32 transport; /* offset of that header */
 	bool syn, rst;
+	enum osbpf_reason refusal;
 };
 
 /* Refuses options and extension headers: a source route would take the packet anywhere. */
@@ -151,7 +155,7 @@ static __always_inline bool local_is_cut(struct __sk_buff *skb, const struct osb
 	enum owner owner = OWNER_STRANGER;
 
 	if (skb->ifindex == LOOPBACK_IFINDEX)
-		owner = owner_of_receiver(skb, stamp->sandbox, true, own, peer);
+		owner = owner_of_receiver(skb, stamp->sandbox, true, own, peer, NULL);
 	if (owner == OWNER_NOBODY)
 		return false;
 	if (owner == OWNER_SANDBOX || (!stamp->marks && port_is_open(stamp, own->port))) {
@@ -179,12 +183,30 @@ static __always_inline void query_record(struct __sk_buff *skb, const struct pac
 	bpf_map_update_elem(&osbpf_queries, &key, &origin, BPF_ANY);
 }
 
+/* The listeners are shared, and a flood from one sandbox must leave room for the others. */
+static __always_inline bool call_is_within_share(const struct __sk_buff *skb, struct packet *packet,
+						 const struct osbpf_socket *stamp)
+{
+	struct osbpf_sandbox *sandbox = sandbox_by_id(stamp->sandbox);
+	__u32 second = bpf_ktime_get_boot_ns() / NANOSECONDS_PER_SECOND;
+
+	packet->refusal = OSBPF_REASON_LIMIT;
+	if (!sandbox)
+		return false;
+	if (sandbox->calls_second != second) {
+		sandbox->calls_second = second;
+		sandbox->calls = 0;
+	}
+	sandbox->calls += 1 + skb->len / PROXY_CALL_SIZE;
+	return sandbox->calls <= PROXY_CALLS_SHARE;
+}
+
 /* For a datagram, or a packet of a TCP socket that is listening or connecting. */
-static __always_inline bool peer_is_allowed(struct __sk_buff *skb, const struct packet *packet,
+static __always_inline bool peer_is_allowed(struct __sk_buff *skb, struct packet *packet,
 					    const struct osbpf_socket *stamp, __u32 state,
 					    const bool outbound)
 {
-	bool tcp = packet->protocol == IPPROTO_TCP;
+	bool tcp = packet->protocol == IPPROTO_TCP, crowded = false;
 	enum owner owner;
 
 	if (tcp && (state == BPF_TCP_LISTEN ? outbound : stamp->use == OSBPF_SOCKET_DIRECT))
@@ -199,12 +221,15 @@ static __always_inline bool peer_is_allowed(struct __sk_buff *skb, const struct 
 		return true;
 
 	owner = owner_of_receiver(skb, stamp->sandbox, tcp, outbound ? &packet->from : &packet->to,
-				  outbound ? &packet->to : &packet->from);
+				  outbound ? &packet->to : &packet->from,
+				  outbound ? &crowded : NULL);
 	/* An earlier connection in TIME_WAIT hides the listener that a new SYN will reach. */
 	if (tcp && outbound && owner == OWNER_NOBODY)
 		owner = owner_of_receiver(skb, stamp->sandbox, true,
 					  &(struct osbpf_endpoint){ packet->from.address, 0 },
-					  &packet->to);
+					  &packet->to, &crowded);
+	if (crowded && !call_is_within_share(skb, packet, stamp))
+		return false;
 	if (tcp && state != BPF_TCP_LISTEN && stamp->use == OSBPF_SOCKET_PROXIED)
 		return owner == OWNER_PROXY;
 	if (!tcp && owner == OWNER_PROXY && stamp->rewritten_port) {
@@ -220,7 +245,10 @@ static __always_inline bool packet_refusal_waived(const struct packet *packet,
 						  const bool outbound)
 {
 	bool tcp = packet->protocol == IPPROTO_TCP;
-	struct net_report report = { .protocol = packet->protocol, .peer = packet->to };
+	struct net_report report = { .reason = packet->refusal,
+				     .protocol = packet->protocol,
+				     .peer = packet->refusal == OSBPF_REASON_LIMIT ? stamp->dialled
+										   : packet->to };
 
 	/* An audited connection or datagram has been logged already, when it was dialled. */
 	if (attachment_get()->flags & OSBPF_BINDING_AUDIT && (outbound || !packet->syn))

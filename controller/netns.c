@@ -13,6 +13,8 @@
 /* Listeners keep a namespace alive, so those of other namespaces are looked over this often. */
 static const struct timeval review_interval = { .tv_sec = 30 };
 static const struct timeval rescan_delay = { .tv_usec = 50000 };
+/* The kernel doubles it. Half of that holds a burst of several hundred queries. */
+static const int query_buffer_size = 512 << 10;
 
 static const struct {
 	int family, type;
@@ -53,6 +55,9 @@ static int listener_open(int family, int type)
 			      : bind(fd, (const struct sockaddr *)&v6, sizeof(v6)))
 		return -errno;
 	if (type == SOCK_STREAM && listen(fd, SOMAXCONN) < 0)
+		return -errno;
+	if (type == SOCK_DGRAM &&
+	    setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &query_buffer_size, sizeof(int)) < 0)
 		return -errno;
 	return MOVE_FD(fd);
 }

@@ -7,14 +7,25 @@
 #include "controller/proxy/session.h"
 #include "loader/flow.h"
 
+#include <malloc.h>
 #include <utlist.h>
+
+#define TRIM_DELAY SECONDS(1)
 
 static struct tenant *tenants;
 static long free_sockets;
+static struct event trim_timer;
 static const struct osbpf_sandbox *rows;
+
+/* free() gives back only the top of the heap. */
+static void trim_heap(evutil_socket_t fd UNUSED, short what UNUSED, void *context UNUSED)
+{
+	malloc_trim(0);
+}
 
 void tenants_init(unsigned int socket_budget, const struct osbpf_sandbox *kernel_rows)
 {
+	evtimer_assign(&trim_timer, loop_events, trim_heap, NULL);
 	rows = kernel_rows;
 	free_sockets = socket_budget;
 }
@@ -93,6 +104,7 @@ void tenant_remove(uint32_t id)
 	HASH_DEL(tenants, tenant);
 	replace_policy(tenant, &(struct tenant_policy){ .quarantined = true });
 	tenant_unref(tenant);
+	timer_start(&trim_timer, TRIM_DELAY);
 }
 
 struct tenant *tenant_ref(struct tenant *tenant)

@@ -54,6 +54,16 @@ def measure(lab):
     (reloads,) = in_turn(15, lambda: command("load", next(files), "--name", box.name))
     yield Row("Reload of 1,000 endpoints", "ms", reloads, at_most=100)
 
+    box.prober()
+
+    def quarantine():
+        elapsed = command("quarantine", box.name)
+        box.verb("quarantine", "--release").check()
+        return elapsed
+
+    yield Row("`quarantine`, until frozen, with that policy", "ms", *in_turn(15, quarantine),
+              at_most=10)
+
     for shape, make_policy, host in (("endpoints", many_endpoints, "api{}.example"),
                                      ("paths on one host", many_paths, "api.example")):
         few, *large = in_turn(5, *(decision_timer(make_policy, host, *sizes)

@@ -2,7 +2,6 @@
 """Memory at rest, for each live sandbox and for each idle connection."""
 
 import collections
-import os
 import re
 import resource
 import subprocess
@@ -12,11 +11,12 @@ from pathlib import Path
 from harness import wait_until
 from harness.clients import PYTHON
 from harness.instance import endpoint, policy, policy_file
+from harness.process import OSBPF_GID, ROOT, User
 
 from .rows import Row
 from .servers import UPSTREAM, start_upstream
 
-SANDBOXES = 1000
+SANDBOXES, USERS, FIRST_UID = 1000, 10, 61100
 CONNECTIONS, CLIENTS = 10_000, 4
 SETTLE_SECONDS = 2
 
@@ -30,6 +30,18 @@ for connection in held:
 print("idle", flush=True)
 sys.stdin.read()
 """
+
+
+def add_users(lab, count):
+    """Under Landlock the kernel lets one user have 128 runs at once, so a crowd needs several."""
+    users = [User(f"user{uid}", uid, (OSBPF_GID,)) for uid in range(FIRST_UID, FIRST_UID + count)]
+    passwd = Path("/etc/passwd")
+    lab.place(passwd, passwd.read_text() + "".join(
+        f"{user.name}:x:{user.uid}:{user.gid}::{user.home}:/bin/sh\n" for user in users),
+        owner=ROOT)
+    for user in users:
+        lab.place.directory(user.home, user)
+    return users
 
 
 def numbers_after(label, text):
@@ -62,15 +74,17 @@ def measure(lab):
     yield Row("Memory at rest", "MB", [at_rest / 1024], at_most=20)
 
     callers = lab.cgroup()
-    boxes = [lab.osbpf.sandbox(file) for _ in range(SANDBOXES)]
+    boxes = [lab.osbpf.sandbox(file, user=user)
+             for user in add_users(lab, USERS) for _ in range(SANDBOXES // USERS)]
     loaded = kilobytes(lab)
     yield Row("Memory for each of 1,000 loaded sandboxes", "KB", [(loaded - at_rest) / SANDBOXES],
               at_most=256)
 
-    with open(os.devnull, "w") as nowhere:
-        waiting = [box.popen("sh", "-c", "echo; exec cat", cgroup=callers, stderr=nowhere)
-                   for box in boxes]
-    assert all(each.stdout.readline() for each in waiting)
+    waiting = []
+    for box in boxes:
+        waiting.append(box.popen("sh", "-c", "echo; exec cat", cgroup=callers,
+                                 stderr=subprocess.STDOUT))
+        assert (said := waiting[-1].stdout.readline()) == "\n", (len(waiting), said)
     yield Row("The same, each with a `run` in progress", "KB",
               [(kilobytes(lab, callers) - at_rest) / SANDBOXES], at_most=256)
     for each in waiting:
@@ -82,5 +96,6 @@ def measure(lab):
                          stderr=subprocess.STDOUT) for box in boxes[:CLIENTS]]
     for client in clients:
         assert client.stdout.readline() == "idle\n", client.stdout.read()
-    yield Row("Memory for each of 10,000 idle connections", "KB",
-              [(kilobytes(lab) - before) / CONNECTIONS], at_most=64)
+    added = kilobytes(lab) - before
+    assert len(list(Path(f"/proc/{lab.osbpf.pid('proxy')}/fd").iterdir())) > CONNECTIONS
+    yield Row("Memory for each of 10,000 idle connections", "KB", [added / CONNECTIONS], at_most=64)

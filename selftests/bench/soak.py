@@ -19,9 +19,9 @@ from harness.internet import Internet
 from harness.process import ROOT
 
 from .lab import Lab
-from .memory import kilobytes_by_holder
+from .memory import add_users, kilobytes_by_holder
 
-SANDBOXES = 100
+SANDBOXES, USERS = 100, 10
 LOG_DISK = "32m"
 FAULT_SECONDS = 2
 RELOADS_AT_ONCE = 20
@@ -59,8 +59,8 @@ class Soak:
 
     def start_workers(self, seconds):
         script = self.lab.place("worker.py", CLIENTS / "soak_worker.py")
-        for _ in range(SANDBOXES):
-            box = self.osbpf.sandbox(self.policies[0])
+        for user in add_users(self.lab, USERS) * (SANDBOXES // USERS):
+            box = self.osbpf.sandbox(self.policies[0], user=user)
             self.workers.append(box.popen(PYTHON, "-S", script, self.forbidden[0].address,
                                           seconds + 10 * PATIENCE))
             assert self.workers[-1].stdout.readline() == "ready\n"

@@ -4,10 +4,8 @@
 import contextlib
 import errno
 import json
-import os
 import re
 import select
-import signal
 import socket
 import time
 from pathlib import Path
@@ -60,15 +58,11 @@ def test_nothing_passes_while_the_proxy_is_dead(doomed, api):
         return probe("exec", "/usr/bin/curl", "-s", *arguments, api.url).value
 
     assert curl() == curl(*dial_by_address) == 0
-    controller = doomed.pid("controller")
-    os.kill(controller, signal.SIGSTOP)
-    try:
+    with doomed.stopped("controller"):
         doomed.crash("proxy")
         api.requests.clear()
         assert curl(*GIVE_UP) != 0 and curl(*GIVE_UP, *dial_by_address) != 0
         assert api.seen == []
-    finally:
-        os.kill(controller, signal.SIGCONT)
     wait_until(lambda: curl() == 0, "the new proxy")
 
 

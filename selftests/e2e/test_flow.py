@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What a flow rule's mark does to the network, and how long it lasts."""
+"""What a flow rule's mark does to the network, and how long it lasts.
+
+Where the controller is stopped, only the kernel and the proxy stand in the way: no reset helps them.
+"""
 
 import contextlib
 import errno
 import json
 import os
 import select
-import signal
 import socket
 
 import pytest
@@ -42,17 +44,6 @@ def guarded(closing=(), kept=(), **sections):
     flow = {"after_reading": ["/data/vcfs"], "keep_network": ["kept"] * bool(kept)}
     return policy(read_only=["/data"], network_policies=rules, flow_rules={"patient_data": flow},
                   **sections)
-
-
-@contextlib.contextmanager
-def controller_stopped(osbpf):
-    """So that only the kernel and the proxy stand in the way, and no reset comes to their aid."""
-    pid = osbpf.pid("controller")
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def received_until_closed(sock):
@@ -114,7 +105,7 @@ def test_a_sender_that_races_the_read_gets_no_byte_of_it_out(sandbox, osbpf, int
             upstream = listener.accept()[0]
         with upstream:
             assert upstream.recv(16) == b"ping"
-            with controller_stopped(osbpf):
+            with osbpf.stopped("controller"):
                 assert inside("send_while_reading", fd, VCF) == (0, len(SECRET))
             if host == "model.example":
                 inside("fd_close", fd)
@@ -167,7 +158,7 @@ def test_a_mark_closes_inbound_connections_but_not_the_sandboxs_own(sandbox, osb
         accepted = [inside("fd_accept", listener).value for listener in (plain, converted)]
         for fd, visitor in zip(accepted, (first, second)):
             assert inside("fd_write", fd, "hi").errno == 0 and visitor.recv(16) == b"hi"
-        with controller_stopped(osbpf):
+        with osbpf.stopped("controller"):
             assert inside("read", VCF).errno == 0
             for fd in (*accepted, near):
                 assert inside("fd_write", fd, "secret").errno == 0

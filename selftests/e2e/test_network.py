@@ -358,6 +358,22 @@ def test_other_sandboxes_names_leave_room_for_a_newcomers(new_osbpf, internet):
     osbpf.sandboxes[0].reload(endpoints=[endpoint("*.wild.example")])
 
 
+@pytest.mark.parametrize("kind,count", [pytest.param(socket.SOCK_DGRAM, 1500, id="queries"),
+                                        pytest.param(socket.SOCK_STREAM, 4200, id="connections")])
+def test_a_flood_leaves_room_in_the_proxys_queue_for_others(new_osbpf, kind, count):
+    osbpf = new_osbpf().start()
+    greedy, modest = osbpf.sandbox(), osbpf.sandbox()
+    flooder, inside = greedy.prober(), modest.prober()
+    fd = socket_in(inside, socket.AF_INET, kind | socket.SOCK_NONBLOCK)
+    with osbpf.stopped("proxy"):
+        assert flooder("flood", GATEWAY, 53, int(kind), count).errno == 0
+        assert inside("fd_connect", fd, GATEWAY, 53).errno in (0, errno.EINPROGRESS)
+        assert inside("fd_write", fd, "xx") == (0, 2)  # A stream takes nothing until it is open.
+    greedy.denial(f"{GATEWAY}:53", "limit")
+    if kind == socket.SOCK_DGRAM:
+        modest.denial("not a DNS query")
+
+
 def test_a_sandbox_gets_only_a_share_of_the_identities(sandbox, internet):
     server = internet.tcp("db.example", 5432)
     greedy, modest = (sandbox(endpoints=[endpoint(server.address, 5432)]) for _ in range(2))

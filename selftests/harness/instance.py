@@ -115,6 +115,15 @@ class Instance:
                     os.kill(pid, number)
         wait_until(lambda: not set(pids) & set(self.cgroup.pids()), f"{programs} to die")
 
+    @contextlib.contextmanager
+    def stopped(self, program):
+        pid = self.pid(program)
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
     def log(self):
         """The standard error of the controller and the proxy."""
         path = self.state_dir / "controller.log"

@@ -214,6 +214,23 @@ PROBE(connect_and_abort, 2)
 	return connect(fd, &address.any, address.length);
 }
 
+/* flood HOST PORT TYPE COUNT: starts connections, or sends datagrams, and waits for nothing. */
+PROBE(flood, 4)
+{
+	int type = probe_number(args[2]);
+
+	for (int left = probe_number(args[3]); left > 0; left--) {
+		struct address address;
+		AUTO(close) int fd = socket_for(args, type | SOCK_NONBLOCK, &address);
+
+		if (fd < 0 || (connect(fd, &address.any, address.length) && errno != EINPROGRESS))
+			return -1;
+		if (type == SOCK_DGRAM)
+			send(fd, "xx", strlen("xx"), 0);
+	}
+	return 0;
+}
+
 PROBE(udp_connect, 2)
 {
 	struct address address;
