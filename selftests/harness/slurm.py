@@ -62,7 +62,7 @@ class Cluster:
             (HOME / name).mkdir()
             self._start("slurmd", "-D", "-N", name, "-f",
                         self._configure(HOME / f"{name}.etc", self.nodes.get(name)))
-        wait_until(lambda: process.run("sinfo", "-h", "-o", "%t").stdout == "idle\n", "the nodes")
+        wait_until(self._is_ready, "the nodes")
 
     def configuration_of(self, node):
         return HOME / f"{node}.etc/slurm.conf"
@@ -84,6 +84,11 @@ class Cluster:
             instance.close()
         shutil.rmtree(HOME)
         shutil.rmtree(MUNGE_SOCKET.parent)
+
+    def _is_ready(self):
+        if any(daemon.poll() is not None for daemon in self._daemons):
+            raise ChildProcessError((HOME / "daemons.log").read_text())
+        return process.run("sinfo", "-h", "-o", "%t").stdout == "idle\n"
 
     @staticmethod
     def _configure(directory, instance):
