@@ -4,7 +4,6 @@
 import os
 import re
 import shutil
-import socket
 import subprocess
 from pathlib import Path
 
@@ -23,7 +22,7 @@ ENDED = ("COMPLETED", "FAILED", "CANCELLED")
 
 CONFIGURATION = f"""
 ClusterName=selftest
-SlurmctldHost={socket.gethostname().partition(".")[0]}(127.0.0.1)
+SlurmctldHost=localhost
 SlurmctldPort={CONTROLLER_PORT}
 SlurmUser=root
 StateSaveLocation={HOME}/state
