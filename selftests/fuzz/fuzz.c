@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "selftests/fuzz/fuzz.h"
 
+#include "common/inference.h"
 #include "common/text.h"
 #include "controller/proxy/authority.h"
 #include "policy-compiler/compile.h"
@@ -84,7 +85,8 @@ struct image *compile_endpoints(const char *endpoints, const char *sections)
 	AUTO(arena_clear) struct arena arena = {};
 	const char *text =
 		arena_format(&arena,
-			     "network_policies: {r: {binaries: [{path: " PROXY_FIXTURE_BINARY "}], "
+			     "network_policies: {r: {binaries: [{path: " PROXY_FIXTURE_BINARY
+			     "}, {path: " INFERENCE_BINARY "}], "
 			     "endpoints: [%s]}}\n%s",
 			     endpoints, sections);
 	struct image *image = NULL;

@@ -13,6 +13,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 #define require(condition) ((condition) ? (void)0 : property_broken(__FILE__, __LINE__, #condition))
 _Noreturn void property_broken(const char *file, int line, const char *condition);
 
+/* Logs, once, that an input got this far. The seeds say which of these a run must reach. */
+#define reached_if(condition, name)                                                                \
+	do {                                                                                       \
+		static bool logged_;                                                               \
+		if (!logged_ && (condition))                                                       \
+			logged_ = fputs("reached " name "\n", stderr) >= 0;                        \
+	} while (0)
+
 /* The bytes that a target has not taken yet. Past their end come zeros and empty strings. */
 struct input {
 	const char *data;

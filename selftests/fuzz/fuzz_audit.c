@@ -65,6 +65,7 @@ static void read_as_block(struct input input)
 	memcpy(block->records, input.data, input.size);
 	while (audit_block_next(block, &cursor) == 1)
 		check_event(cursor.event);
+	reached_if(cursor.index > 1, "block");
 }
 
 static void read_as_wire(struct input input)
@@ -75,6 +76,7 @@ static void read_as_wire(struct input input)
 		memcpy(&header, input.data, sizeof(header));
 		if (!audit_wire_size(&header) || audit_wire_size(&header) > input.size)
 			return;
+		reached_if(header.sizes[AUDIT_FIELD_TARGET], "wire");
 		check_event(
 			audit_wire_read(&header, input_take(&input, audit_wire_size(&header)).data +
 							 sizeof(header)));

@@ -80,6 +80,9 @@ static void check_reply(const json_t *reply)
 {
 	AUTO(free) char *text = json_dumps(reply, 0);
 
+	reached_if(json_array_size(json_object_get(reply, "providers")), "provider");
+	reached_if(json_get_integer(reply, "address"), "name");
+	reached_if(text && strstr(text, "\"approved\""), "approval");
 	require(text && !strstr(text, SECRET));
 	require(is_printable(json_get_string(reply, "error") ?: ""));
 	check_lines(json_object_get(reply, "notices"));

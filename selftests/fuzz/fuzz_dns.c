@@ -40,6 +40,7 @@ static void check_answer(struct input query, struct input answer)
 		require(ns_parserr(&message, ns_s_an, 0, &record) == 0);
 		require(ns_rr_type(record) == ns_t_a && ns_rr_rdlen(record) == NS_INADDRSZ);
 		address = ns_get32(ns_rr_rdata(record));
+		reached_if(address == SYNTHETIC_ADDRESS, "address");
 		require(address == SYNTHETIC_ADDRESS ||
 			(address == INADDR_LOOPBACK && strcasestr(record.name, "localhost")));
 	}

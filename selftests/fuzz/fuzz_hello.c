@@ -67,6 +67,7 @@ static void check_name(struct input records, const struct client_hello *hello)
 			require(strncasecmp(name.data, hello->name, name.size) == 0);
 		}
 	}
+	reached_if(hello->name[0], "name");
 	require(has_name == hello->has_name);
 }
 

@@ -19,6 +19,7 @@
 /* An upstream sends the secret in place of this. */
 #define SECRET_MARK "$$$$$$$$$$"
 
+#define BACK_END "host.docker.internal"
 #define BOUND "credential_binding: {provider: p}, "
 
 enum policy {
@@ -50,9 +51,12 @@ static struct image *compile_localhost(const char *const *endpoints, const char 
 {
 	AUTO(buffer_clear) struct buffer text = {};
 	char start[sizeof(", {host: localhost, port: 65535, ")];
+	char back_end[sizeof("{host: " BACK_END ", port: 65535}")];
 
 	snprintf(start, sizeof(start), ", {host: localhost, port: %u, ", proxy_fixture.port);
-	append_text(&text, "{host: " ADVISOR_HOST ", port: 80, access: full}");
+	snprintf(back_end, sizeof(back_end), "{host: " BACK_END ", port: %u}", proxy_fixture.port);
+	append_text(&text, "{host: " ADVISOR_HOST ", port: 80, access: full}, ");
+	append_text(&text, back_end);
 	for (; *endpoints; endpoints++) {
 		append_text(&text, start);
 		append_text(&text, *endpoints);
@@ -75,7 +79,7 @@ static struct keyring *make_keyring(bool has_route)
 		json_object_set_new(document, "route",
 				    json_pack("{ss ss ss ss si sb ss ss}", "provider", "p", "model",
 					      "pinned", "vendor_host", "localhost", "host",
-					      "127.0.0.1", "port", proxy_fixture.port, "tls", false,
+					      BACK_END, "port", proxy_fixture.port, "tls", false,
 					      "base_path", "/model", "secret", SECRET));
 	require(keyring_new(document, &keyring) == 0);
 	return keyring;
@@ -87,7 +91,7 @@ int LLVMFuzzerInitialize(UNUSED int *argc, UNUSED char ***argv)
 		"path: '/a/**', access: read-write, deny_rules: [{path: /a/shut}]",
 		"path: '/key/**', " BOUND
 		"access: read-write, request_body_credential_rewrite: true",
-		"path: /key, " BOUND
+		"path: /keyws, " BOUND
 		"protocol: websocket, access: read-write, websocket_credential_rewrite: true",
 		"path: /key3, " BOUND
 		"access: read-write, credential_signing: sigv4, signing_service: s3, signing_region: r",
@@ -161,15 +165,22 @@ static void check_request(struct received_request *request)
 	     is_listed = is_bound;
 
 	require(strncasecmp(buffer_text(&request->host), "localhost", strlen("localhost")) == 0 ||
-		(policy == POLICY_ROUTED && after_prefix(request->host.data, "127.0.0.1")));
+		(policy == POLICY_ROUTED && after_prefix(request->host.data, BACK_END)));
 	require(is_bound || !(holds(&request->target, SECRET) || holds(&request->fields, SECRET) ||
 			      holds(&request->body, SECRET)));
 	require(target_parse(&target, text, strlen(text)) == 0 && after_prefix(text, target.path));
-	require(!streq(method, "DELETE") && !streq(method, "CONNECT") && !target.has_encoded_slash);
+	require(!streq(method, "DELETE") || (streq(target.path, "/mcp") && request->fields.length));
+	require(!streq(method, "CONNECT") && !target.has_encoded_slash);
 	for (size_t i = 0; i < ARRAY_SIZE(whole_paths); i++)
 		is_listed |= path_within(target.path, whole_paths[i]);
 	require(is_listed || (after_prefix(target.path, "/a/") && policy != POLICY_ROUTED));
 	require(!streq(target.path, "/a/shut") && !streq(target.path, "/a/shut/"));
+	reached_if(holds(&request->body, SECRET), "secret");
+	reached_if(holds(&request->body, "[REDACTED]"), "redaction");
+	reached_if(holds(&request->body, "pinned"), "route");
+	reached_if(holds(&request->fields, "Signature="), "signing");
+	reached_if(streq(target.path, "/gql"), "graphql");
+	reached_if(streq(method, "DELETE"), "mcp");
 	if (request->is_whole && request->body.length)
 		check_body(target.path, &request->body);
 }
@@ -298,8 +309,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		received_requests(INPUT(peer->received.data, peer->received.length),
 				  holds(&peer->sent, "101"), check_request);
 	}
-	for (size_t i = 0; policy < POLICY_OBSERVED && i < clients.count; i++)
+	for (size_t i = 0; policy < POLICY_OBSERVED && i < clients.count; i++) {
 		require(!holds(&clients.peers[i].received, SECRET));
+		reached_if(holds(&clients.peers[i].received, "\x81\x19openshell"), "websocket");
+		reached_if(holds(&clients.peers[i].received, "approved"), "advisor");
+	}
 	hang_up(&clients);
 	hang_up(&upstreams);
 	world_settle(collect);

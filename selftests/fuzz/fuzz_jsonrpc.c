@@ -65,6 +65,7 @@ static void check_tool_call(const json_t *params)
 
 	require(tool && (after_prefix(tool, "list") || streq(tool, "read")));
 	require(!json_is_true(last_in_any_case(last_in_any_case(arguments, "with"), "force")));
+	reached_if(streq(tool, "read"), "arguments");
 	if (streq(tool, "read"))
 		check_path(last_in_any_case(arguments, "path"));
 }

@@ -49,6 +49,7 @@ static bool is_profile(struct input text)
 	for (size_t i = 0; profile && i < profile->credential_count; i++)
 		NODE_FOREACH(variable, profile->credentials[i].variables)
 			require(*variable->text && !strchr(variable->text, '='));
+	reached_if(profile, "profile");
 	return profile;
 }
 
@@ -120,6 +121,7 @@ static void check_proof(const struct image *candidate, const struct image *bound
 		return;
 	require(candidate != boundary);
 	if (proof.counterexample.kind != QUESTION_NONE) {
+		reached_if(proof.counterexample.kind == QUESTION_REQUEST, "counterexample");
 		require(ask(&proof.counterexample, candidate) != POLICY_DENY);
 		require(ask(&proof.counterexample, boundary) == POLICY_DENY);
 	}

@@ -126,6 +126,7 @@ static void inflate_fields(nghttp2_hd_inflater *inflater, struct input block, bo
 	if (is_last)
 		nghttp2_hd_inflate_end_headers(inflater);
 	request->has_head |= is_last;
+	reached_if(is_last, "http2");
 }
 
 /* Not by an nghttp2 session, which would hold the proxy to settings that the input never sent. */

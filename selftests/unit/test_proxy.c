@@ -1,28 +1,20 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The proxy in this process, under the sanitizers, between socket pairs and a loopback upstream. */
-#include "bpf/abi.h"
-#include "controller/proxy/log.h"
-#include "controller/proxy/relay.h"
-#include "controller/proxy/resolver.h"
-#include "loader/chain.h"
+#include "common/failure.h"
 #include "policy-compiler/compile.h"
+#include "selftests/unit/proxy_fixture.h"
 
 #include <llhttp.h>
 #include <nghttp2/nghttp2.h>
 #include <poll.h>
 #include <setjmp.h>
-#include <signal.h>
 #include <stdarg.h>
-#include <sys/mman.h>
 
 #include <cmocka.h>
 
-#define TENANT 1
-#define SOCKET_BUDGET 400
-#define BINARY "/opt/client"
+#define TENANT PROXY_FIXTURE_TENANT
 #define PEERS_MAX 6
 #define STORM_STEPS 60000
-#define TURNS_MAX 100000
 
 #define INSPECTED "access: read-write"
 #define HOST "Host: localhost\r\n"
@@ -79,34 +71,11 @@ struct peer_socket {
 	llhttp_t parser; /* Of what an upstream is sent. */
 };
 
-static struct audit_queue *log_reader;
-static struct osbpf_sandbox kernel_rows[TENANT + 1] = { [TENANT].id = TENANT };
-static int listener;
-static uint16_t port;
-static unsigned int seed = 1, requests_seen, deletes_seen, denials;
+static unsigned int seed = 1, requests_seen, deletes_seen;
 
 static unsigned int pick(unsigned int count)
 {
 	return (unsigned int)rand_r(&seed) % count;
-}
-
-static void count_denial(struct audit_event *event, UNUSED void *context)
-{
-	denials += event->verdict == AUDIT_VERDICT_DENIED;
-}
-
-static void nothing(UNUSED struct task *task)
-{
-}
-
-/* A waiting task keeps the turn from blocking. */
-static void turn(void)
-{
-	static struct task task = { .run = nothing };
-
-	task_schedule(&task);
-	loop_turn();
-	audit_queue_drain(log_reader, count_denial, NULL);
 }
 
 static void load_sections(uint32_t tenant, const char *fields, const char *sections)
@@ -116,10 +85,11 @@ static void load_sections(uint32_t tenant, const char *fields, const char *secti
 	char text[FAILURE_TEXT_MAX];
 	struct policy_source source = { .name = "test", .text = text };
 
-	source.size = (size_t)snprintf(text, sizeof(text),
-				       "network_policies: {test: {binaries: [{path: " BINARY "}], "
-				       "endpoints: [{host: localhost, port: %u, %s}]}}\n%s",
-				       port, fields, sections);
+	source.size = (size_t)snprintf(
+		text, sizeof(text),
+		"network_policies: {test: {binaries: [{path: " PROXY_FIXTURE_BINARY "}], "
+		"endpoints: [{host: localhost, port: %u, %s}]}}\n%s",
+		proxy_fixture.port, fields, sections);
 	assert_int_equal(policy_compile(&source, 1,
 					&(struct policy_context){ .root_fd = -1, .offline = true },
 					&diagnostics, &policy.image),
@@ -134,54 +104,9 @@ static void load_policy(uint32_t tenant, const char *fields)
 
 static int connect_client(uint32_t tenant)
 {
-	struct osbpf_flow flow = { .origin.dialled.port = port, .host = "localhost" };
-	int ends[2];
+	struct osbpf_flow flow = proxy_fixture_flow("localhost");
 
-	chain_add(&flow.chain, OSBPF_CHAIN_REAL, BINARY);
-	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
-	session_start(tenant_find(tenant), ends[0], &flow);
-	return ends[1];
-}
-
-static int set_up(UNUSED void **state)
-{
-	struct sockaddr_in address = { AF_INET, 0, { htonl(INADDR_LOOPBACK) }, {} };
-	int fds[AUDIT_QUEUE_FDS] = { memfd_create("log", 0) };
-	struct failure failure;
-
-	signal(SIGPIPE, SIG_IGN);
-	loop_init();
-	tenants_init(SOCKET_BUDGET, kernel_rows);
-	listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
-	if (listener < 0 || bind(listener, &address, sizeof(address)) ||
-	    listen(listener, SOMAXCONN) ||
-	    getsockname(listener, &address, &(socklen_t){ sizeof(address) }) ||
-	    audit_queue_open(fds[0], &log_reader))
-		return -1;
-	port = ntohs(address.sin_port);
-	fds[1] = dup(audit_queue_doorbell(log_reader));
-	return audit_queue_attach(fds, &proxy_audit_queue) ?: resolver_init() ?: relay_init()
-							   ?: tls_init(&failure);
-}
-
-/* Once every peer has gone, the tenant must hold nothing. */
-static void assert_all_released(uint32_t id)
-{
-	struct tenant *tenant = tenant_ref(tenant_find(id));
-
-	tenant_remove(id);
-	for (int i = 0; i < TURNS_MAX && tenant->references > 1; i++) {
-		AUTO(close) int stray = accept(listener, NULL, NULL);
-
-		turn();
-	}
-	assert_int_equal(tenant->sockets, 0);
-	assert_int_equal(tenant->exchanges, 0);
-	assert_int_equal(tenant->idle_upstreams, 0);
-	assert_int_equal(tenant->collected_size, 0);
-	assert_int_equal(tenant->buffered_size, 0);
-	assert_int_equal(tenant->references, 1);
-	tenant_unref(tenant);
+	return proxy_fixture_connect(tenant, &flow);
 }
 
 static void gather(int fd, struct buffer *received)
@@ -196,12 +121,13 @@ static void trickle(int *from, const char *text, int *to, const char *expected)
 {
 	struct buffer received = {};
 
-	for (int i = 0; i < TURNS_MAX && (*text || received.length < strlen(expected)); i++) {
+	for (int i = 0;
+	     i < PROXY_FIXTURE_TURNS_MAX && (*text || received.length < strlen(expected)); i++) {
 		if (*text)
 			assert_int_equal(write(*from, text++, 1), 1);
-		turn();
+		proxy_fixture_turn();
 		if (*to < 0)
-			*to = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
+			*to = accept4(proxy_fixture.listener, NULL, NULL, SOCK_NONBLOCK);
 		gather(*to, &received);
 	}
 	buffer_append(&received, "", 1);
@@ -225,7 +151,7 @@ static void test_messages_may_be_split_anywhere(UNUSED void **state)
 		"HTTP/1.1 201 Made\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\nA: b\r\n\r\n");
 	close(client);
 	close(upstream);
-	assert_all_released(TENANT);
+	proxy_fixture_assert_released(TENANT);
 }
 
 static bool is_open(int fd)
@@ -241,20 +167,20 @@ static void test_nothing_read_after_a_mark_is_forwarded(UNUSED void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(endpoints); i++) {
 		int client, upstream = -1;
 
-		kernel_rows[TENANT].marks = 0;
+		proxy_fixture.kernel_rows[TENANT].marks = 0;
 		load_sections(TENANT, endpoints[i],
 			      "flow_rules: {data: {after_reading: [/opt/data]}}");
 		client = connect_client(TENANT);
 		trickle(&client, head, &upstream, head);
 
-		kernel_rows[TENANT].marks = 1;
+		proxy_fixture.kernel_rows[TENANT].marks = 1;
 		assert_int_equal(write(client, "b", 1), 1);
-		turn();
+		proxy_fixture_turn();
 		assert_int_equal(poll(&(struct pollfd){ upstream, POLLIN, 0 }, 1, -1), 1);
 		assert_true(read(upstream, &(char){ 0 }, 1) < 0 && errno == ECONNRESET);
 		close(client);
 		close(upstream);
-		assert_all_released(TENANT);
+		proxy_fixture_assert_released(TENANT);
 	}
 }
 
@@ -269,34 +195,35 @@ static void test_a_sandbox_cannot_fill_the_memory(UNUSED void **state)
 
 	tenant_find(TENANT)->buffered_size += SANDBOX_BUFFERED_SIZE_MAX;
 	assert_int_equal(write(client, request, 1), 1);
-	turn();
+	proxy_fixture_turn();
 	assert_false(is_open(client));
 	tenant_find(TENANT)->buffered_size -= SANDBOX_BUFFERED_SIZE_MAX;
 	close(client);
 	close(upstream);
-	assert_all_released(TENANT);
+	proxy_fixture_assert_released(TENANT);
 }
 
 static void test_a_sandbox_cannot_take_every_socket(UNUSED void **state)
 {
-	int greedy[SOCKET_BUDGET], modest, served = 0;
+	int greedy[PROXY_FIXTURE_SOCKETS], modest, served = 0;
 
 	load_policy(TENANT, INSPECTED);
 	load_policy(TENANT + 1, INSPECTED);
 	for (size_t i = 0; i < ARRAY_SIZE(greedy); i++) {
 		greedy[i] = connect_client(TENANT);
-		turn();
+		proxy_fixture_turn();
 		served += is_open(greedy[i]);
 	}
 	modest = connect_client(TENANT + 1);
-	assert_int_equal(served, SOCKET_BUDGET * SANDBOX_SOCKET_SHARE / (SANDBOX_SOCKET_SHARE + 1));
+	assert_int_equal(served,
+			 PROXY_FIXTURE_SOCKETS * SANDBOX_SOCKET_SHARE / (SANDBOX_SOCKET_SHARE + 1));
 	assert_true(is_open(modest));
 
 	for (size_t i = 0; i < ARRAY_SIZE(greedy); i++)
 		close(greedy[i]);
 	close(modest);
-	assert_all_released(TENANT);
-	assert_all_released(TENANT + 1);
+	proxy_fixture_assert_released(TENANT);
+	proxy_fixture_assert_released(TENANT + 1);
 }
 
 /* Sends the next piece of the script, now and then with a byte changed; or ends the connection. */
@@ -347,7 +274,8 @@ static void act_as_upstream(struct peer_socket *peer)
 	ssize_t length;
 
 	if (peer->fd < 0) {
-		*peer = (struct peer_socket){ .fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK) };
+		*peer = (struct peer_socket){ .fd = accept4(proxy_fixture.listener, NULL, NULL,
+							    SOCK_NONBLOCK) };
 		llhttp_init(&peer->parser, HTTP_REQUEST, &settings);
 	}
 	length = recv(peer->fd, data, sizeof(data), 0);
@@ -367,7 +295,7 @@ static void storm(const char *const *policies, unsigned int policy_count)
 {
 	struct peer_socket clients[PEERS_MAX], upstreams[2 * PEERS_MAX];
 
-	requests_seen = deletes_seen = denials = 0;
+	requests_seen = deletes_seen = proxy_fixture.denials = 0;
 	for (size_t i = 0; i < ARRAY_SIZE(upstreams); i++)
 		clients[i % PEERS_MAX].fd = upstreams[i].fd = -1;
 	for (int step = 0; step < STORM_STEPS; step++) {
@@ -377,14 +305,14 @@ static void storm(const char *const *policies, unsigned int policy_count)
 		for (int i = 0; i < 4; i++)
 			act_as_upstream(&upstreams[pick(ARRAY_SIZE(upstreams))]);
 		if (pick(2))
-			turn();
+			proxy_fixture_turn();
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(upstreams); i++) {
 		close_at_scope_end(&clients[i % PEERS_MAX].fd);
 		close_at_scope_end(&upstreams[i].fd);
 	}
-	assert_all_released(TENANT);
-	assert_true(requests_seen > 100 && denials > 100);
+	proxy_fixture_assert_released(TENANT);
+	assert_true(requests_seen > 100 && proxy_fixture.denials > 100);
 }
 
 static void test_no_mishap_lets_a_denied_request_through(UNUSED void **state)
@@ -420,5 +348,5 @@ int main(void)
 		cmocka_unit_test(test_no_mishap_leaks_under_any_policy),
 	};
 
-	return cmocka_run_group_tests(tests, set_up, NULL);
+	return cmocka_run_group_tests(tests, proxy_fixture_set_up, NULL);
 }
