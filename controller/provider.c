@@ -8,6 +8,10 @@
 /* It names no revision, so a running workload's placeholder follows every rotation. */
 #define PLACEHOLDER_FORMAT "openshell:resolve:env:%s"
 
+/* For one sandbox. The proxy, which all share, searches responses for each spelling of each. */
+#define VARIABLES_MAX 256
+#define SECRETS_SIZE_MAX (256U << 10)
+
 static int out_of_memory(struct failure *failure)
 {
 	return fail(failure, ENOMEM, "%m");
@@ -86,6 +90,17 @@ static int add_variables(json_t *by_variable, const char *provider, const json_t
 	return 0;
 }
 
+static bool are_too_many(json_t *variables)
+{
+	size_t size = 0;
+	const char *key;
+	json_t *entry;
+
+	json_object_foreach(variables, key, entry)
+		size += json_string_length(json_object_get(entry, "value"));
+	return json_object_size(variables) > VARIABLES_MAX || size > SECRETS_SIZE_MAX;
+}
+
 /* An object of VARIABLE: {"provider", "key", "value", "placeholder"}. */
 static int read_variables(uid_t owner, const json_t *settings, json_t **ret_variables,
 			  struct failure *failure)
@@ -106,6 +121,11 @@ static int read_variables(uid_t owner, const json_t *settings, json_t **ret_vari
 				return err;
 		}
 	}
+	if (are_too_many(variables))
+		return fail(
+			failure, EINVAL,
+			"a sandbox's providers may set at most %d variables, with %u KiB of secrets",
+			VARIABLES_MAX, SECRETS_SIZE_MAX >> 10);
 	*ret_variables = MOVE(variables);
 	return 0;
 }

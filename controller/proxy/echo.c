@@ -155,6 +155,17 @@ static void make_url_safe(char *digits)
 		*digits = *digits == '+' ? '-' : '_';
 }
 
+/* Servers fold the case of what they take for a name, as in an answer to a CORS preflight. */
+static void add_folded(struct echoes *echoes, const char *secret, const char *placeholder,
+		       int (*fold)(int))
+{
+	AUTO(free_secret) char *folded = must(strdup(secret));
+
+	for (char *c = folded; *c; c++)
+		*c = (char)fold((unsigned char)*c);
+	echoes_add_exact(echoes, folded, placeholder);
+}
+
 void echoes_add_secret(struct echoes *echoes, const char *secret, const char *placeholder)
 {
 	AUTO(buffer_clear) struct buffer hex = { 0 };
@@ -165,6 +176,8 @@ void echoes_add_secret(struct echoes *echoes, const char *secret, const char *pl
 		return;
 
 	echoes_add_exact(echoes, secret, placeholder);
+	add_folded(echoes, secret, placeholder, tolower);
+	add_folded(echoes, secret, placeholder, toupper);
 	for (size_t i = 0; i < ARRAY_SIZE(escapings); i++)
 		add_escaped(echoes, secret, placeholder, &escapings[i]);
 

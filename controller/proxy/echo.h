@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * Takes secrets back out of what a server sends: as they are, and percent-encoded, escaped for
- * JSON or HTML, in hex, or at any offset of base64. Fed with bytes, in pieces of any size.
+ * Takes secrets back out of what a server sends: as they are, in either case, percent-encoded,
+ * escaped for JSON or HTML, in hex, or at any offset of base64. Fed with bytes, in any pieces.
  */
 #pragma once
 

@@ -13,7 +13,7 @@ from .rows import Row, in_turn
 from .servers import (BULK_BYTES, PLAIN_PORT, UPSTREAM, Route, start_haproxy, start_squid,
                       start_upstream)
 
-ROUNDS = 5
+ROUNDS = 9
 LATENCY_REQUESTS = 3000
 GET_API = [{"allow": {"method": "GET", "path": "/api/**"}}]
 
@@ -67,14 +67,14 @@ def measure(lab):
         assert route.clients.curl("-dx", f"{route.url}/api/item").status == 403
 
     work = "Inspected requests, 32 connections"
-    ours, theirs, squids = compare(requests_per_cpu_second, (osbpf, haproxy, squid), 15_000, "--h1",
-                                   "-c32")
+    ours, theirs = compare(requests_per_cpu_second, (osbpf, haproxy), 15_000, "--h1", "-c32")
+    squids, = compare(requests_per_cpu_second, (squid,), 15_000, "--h1", "-c32", rounds=3)
     yield Row(f"{work}, HTTP/1.1", "/CPU-s", ours, "HAProxy", theirs, at_least=1.2)
     yield Row(f"{work}, HTTP/1.1", "/CPU-s", ours, "Squid", squids)
     ours, theirs = compare(requests_per_cpu_second, (osbpf, haproxy), 15_000, "-c32")
     yield Row(f"{work}, HTTP/2", "/CPU-s", ours, "HAProxy", theirs, at_least=1.2)
 
-    rounds = compare(latencies, (osbpf, haproxy, Route(outside, osbpf.url)), rounds=11)
+    rounds = compare(latencies, (osbpf, haproxy, Route(outside, osbpf.url)))
     for index, name in enumerate(("median", "p99")):
         ours, theirs = ([each[index] - bare[index] for each, bare in zip(samples, rounds[2])]
                         for samples in rounds[:2])
@@ -85,11 +85,11 @@ def measure(lab):
     yield Row("New TLS connections", "/CPU-s", ours, "HAProxy", theirs, at_least=1)
 
     ours, skipped, theirs = compare(megabytes_per_cpu_second,
-                                    (osbpf, through_osbpf(lab, tls="skip"), haproxy), rounds=3)
+                                    (osbpf, through_osbpf(lab, tls="skip"), haproxy), rounds=5)
     yield Row("Inspected bulk download", "MB/CPU-s", ours, "HAProxy", theirs, at_least=1)
     yield Row("Bulk download, `tls: skip`", "MB/CPU-s", skipped, "HAProxy", theirs, at_least=2)
 
     plain = f"http://{UPSTREAM}:{PLAIN_PORT}"
     ours, bare = compare(download, (through_osbpf(lab, plain, port=PLAIN_PORT, protocol="tcp"),
-                                    Route(outside, plain)), rounds=9)
+                                    Route(outside, plain)))
     yield Row("Throughput, `protocol: tcp`", "MB/s", ours, "bare", bare, at_least=0.95)

@@ -166,6 +166,8 @@ def test_echoes_get_the_placeholder_back(box, site, version):
     text, padding = f"<{SECRET}>".encode(), "." * 2_000_000
     replies = {
         "/whole": lambda: Response(text),
+        "/lower": lambda: Response(text.lower()),
+        "/upper": lambda: Response(text.upper()),
         "/pieces": lambda: Response(bytewise(text)),
         "/gzip": lambda: Response(bytewise(gzip.compress(text[:9]) + gzip.compress(text[9:])),
                                   headers={"Content-Encoding": "gzip"}),
@@ -322,6 +324,17 @@ def test_two_providers_cannot_share_a_variable(osbpf, box, providers, site):
     providers.add(profile(site), name="second").check()
     refused = osbpf("provider", "attach", box.name, "second")
     assert refused.returncode == 2 and "both set API_KEY" in refused.stderr
+
+
+def test_secrets_that_would_overload_the_proxy_are_refused(osbpf, box, providers, site):
+    proxy = osbpf.pids("proxy")
+    for count, status in [(32, 2), (8, 0)]:
+        variables = [f"LONG_{number}" for number in range(count)]
+        providers.add(profile(site, variables=["LONG_0"], env_vars=variables), name="long",
+                      LONG_0="k" * 16000).check()
+        done = osbpf("provider", "attach", box.name, "long")
+        assert done.returncode == status and ("KiB of secrets" in done.stderr) == bool(status)
+    assert box.curl(*BEARER, site.url).status == 200 and osbpf.pids("proxy") == proxy
 
 
 def test_bad_input_names_its_cause(providers, site):

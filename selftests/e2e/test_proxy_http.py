@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, wait_until
+from harness import PATIENCE, linux, wait_until
 from harness.dialler import (Dialler, read_all, read_until, request, reset_on_close, response,
                              round_trip)
 from harness.instance import endpoint
@@ -189,6 +189,18 @@ def test_a_body_that_a_server_may_ignore_cannot_become_a_request(sandbox, intern
     assert round_trip(client, request(HOST, body=request(HOST, "DELETE"))).status == 200
     assert round_trip(client, request(HOST)).status == 200
     assert [asked.headers["Connection"] for asked in site.requests] == ["close", None]
+
+
+def test_neither_leg_waits_to_fill_a_packet(osbpf, sandbox, internet):
+    site = internet.site(HOST)
+    client = Dialler(sandbox(endpoints=[endpoint(site, access="read-only")])).tls(HOST)
+    assert round_trip(client, request(HOST)).status == 200
+
+    no_delay = {}
+    for sock in linux.sockets_of(*osbpf.pids("proxy")):
+        with sock, contextlib.suppress(OSError):
+            no_delay[sock.getpeername()[:2]] = sock.getsockopt(socket.SOL_TCP, socket.TCP_NODELAY)
+    assert no_delay[site.address, site.port] and len(no_delay) >= 2 and all(no_delay.values())
 
 
 def test_an_http10_client_gets_no_chunks(sandbox, internet):

@@ -3,11 +3,15 @@
 
 import ctypes
 import os
+import socket
+import stat
 
 CLONE_NEWNS, CLONE_NEWIPC, CLONE_NEWNET = 0x20000, 0x8000000, 0x40000000
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 0x1, 0x20, 0x1000, 0x4000
 MS_PRIVATE, MS_SHARED = 0x40000, 0x100000
 MNT_DETACH = 2
+
+SYS_PIDFD_GETFD = 438
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -52,3 +56,16 @@ def overlay(lower, target, layers):
         (layers / name).mkdir(parents=True)
     mount("overlay", target, "overlay",
           options=f"lowerdir={lower},upperdir={layers}/upper,workdir={layers}/work")
+
+
+def sockets_of(pid):
+    """Copies of the process's sockets, which the caller closes."""
+    pidfd = os.pidfd_open(pid)
+    copies = [_libc.syscall(SYS_PIDFD_GETFD, pidfd, int(fd), 0)
+              for fd in os.listdir(f"/proc/{pid}/fd")]
+    os.close(pidfd)
+    for fd in copies:
+        if fd >= 0 and stat.S_ISSOCK(os.fstat(fd).st_mode):
+            yield socket.socket(fileno=fd)
+        elif fd >= 0:
+            os.close(fd)
