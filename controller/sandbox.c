@@ -240,6 +240,7 @@ int sandbox_swap(struct sandbox *sandbox, const struct draft *draft, struct fail
 	exchange(sandbox, &other);
 	sandbox->revision++;
 	sandbox->site_approval = 0;
+	memset(sandbox->site_shares, 0, sizeof(sandbox->site_shares));
 	/* Stored first: a controller that takes over after a crash never goes back a revision. */
 	err = store_save_sandbox(sandbox, failure) ?: sandbox_enforce(sandbox, failure);
 	if (!err)

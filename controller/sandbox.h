@@ -10,6 +10,7 @@
 #include <time.h>
 #include <uthash.h>
 
+#define SITE_QUOTAS 5
 #define SANDBOX_NAME_MAX 63
 #define SANDBOX_NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 
@@ -55,7 +56,9 @@ struct sandbox {
 	 * proxy refuses everything, `image` is a stand-in, and nothing may join until a reload.
 	 */
 	char *fault;
-	uint32_t site_approval; /* private to site.c; 0 after each change of policy */
+	/* Private to site.c; zero after each change of policy. */
+	uint32_t site_approval;
+	json_int_t site_shares[SITE_QUOTAS];
 	struct member *members;
 	UT_hash_handle by_id;
 };

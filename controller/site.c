@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "controller/site.h"
 
+#include "bpf/abi_net.h"
 #include "common/file.h"
 #include "controller/boundary.h"
 #include "controller/events.h"
@@ -10,12 +11,17 @@
 
 #define SITE_FILE "site.json"
 #define SITE_FORMAT 1
+/* The map of address ranges is this many times the size of the others. */
+#define RANGES_PER_ROW 16
+/* Paths are stored in pages, which hold at least this much of them. */
+#define PATH_BYTES_PER_ROW 256
 #define SITE_SIZE_MAX (32U << 20)
 
 enum quota {
 	QUOTA_SANDBOXES,
 	QUOTA_RUNS,
 	QUOTA_ENDPOINTS,
+	QUOTA_TABLES,
 	QUOTA_POLICY_KIB,
 	QUOTA_COUNT
 };
@@ -24,9 +30,8 @@ static const struct {
 	const char *key;
 	json_int_t usual;
 } quotas[QUOTA_COUNT] = {
-	[QUOTA_SANDBOXES] = { "sandboxes", 1024 },
-	[QUOTA_RUNS] = { "runs", 2048 },
-	[QUOTA_ENDPOINTS] = { "endpoints", 40000 },
+	[QUOTA_SANDBOXES] = { "sandboxes", 1024 },	  [QUOTA_RUNS] = { "runs", 2048 },
+	[QUOTA_ENDPOINTS] = { "endpoints", 40000 },	  [QUOTA_TABLES] = { "tables", 10000 },
 	[QUOTA_POLICY_KIB] = { "policy-kib", 256 << 10 },
 };
 
@@ -56,41 +61,63 @@ static json_int_t limit_of(enum quota quota)
 	return set ? json_integer_value(set) : quotas[quota].usual;
 }
 
-/* What a policy takes on the state directory's disk, and about as much in memory. */
-static json_int_t kibibytes(const json_t *settings, const json_t *sources,
-			    const struct image *image)
+/* What the policy takes of the fullest of the kernel's other maps, which all users share. */
+static size_t table_rows(const struct image *image)
 {
-	const json_t *boundary = json_object_get(json_object_get(settings, "boundary"), "base64");
+	size_t pages = howmany(image->exec_cell_count, OSBPF_PAGE_CELLS) +
+		       howmany(image->binary_cell_count, OSBPF_PAGE_CELLS);
+	size_t path_bytes = 0;
 
-	return (json_int_t)(json_string_length(boundary) + sandbox_sources_size(sources) +
-			    image->size) >>
-	       10;
+	for (uint32_t i = 0; i < image->file_count; i++)
+		path_bytes += strlen(image_text(image, image->files[i].path));
+	for (uint32_t i = 0; i < image->socket_count; i++)
+		path_bytes += strlen(image_text(image, image->sockets[i].path));
+	return MAX(MAX(pages, image->binary_count),
+		   MAX(image->prefix_count / RANGES_PER_ROW, path_bytes / PATH_BYTES_PER_ROW));
 }
 
-static json_int_t share_of(const struct sandbox *sandbox, enum quota quota)
+static void measure(const json_t *settings, const json_t *sources, const struct image *image,
+		    json_int_t ret_shares[QUOTA_COUNT])
+{
+	const json_t *boundary = json_object_get(json_object_get(settings, "boundary"), "base64");
+	size_t size = json_string_length(boundary) + sandbox_sources_size(sources) + image->size;
+
+	ret_shares[QUOTA_SANDBOXES] = 1;
+	ret_shares[QUOTA_RUNS] = 0;
+	ret_shares[QUOTA_ENDPOINTS] = image->grant_count + image->settings->listen_ports.count;
+	ret_shares[QUOTA_TABLES] = (json_int_t)table_rows(image);
+	ret_shares[QUOTA_POLICY_KIB] = (json_int_t)(size >> 10);
+}
+
+static json_int_t share_of(struct sandbox *sandbox, enum quota quota)
 {
 	const struct member *member;
 	json_int_t count;
 
-	if (quota == QUOTA_POLICY_KIB)
-		return kibibytes(sandbox->settings, sandbox->sources, sandbox->image);
-	if (quota != QUOTA_RUNS)
-		return quota == QUOTA_SANDBOXES ? 1 : sandbox->image->grant_count;
-	DL_COUNT(sandbox->members, member, count);
-	return count;
+	_Static_assert(ARRAY_SIZE(sandbox->site_shares) == QUOTA_COUNT, "one for each quota");
+	if (quota == QUOTA_RUNS) {
+		DL_COUNT(sandbox->members, member, count);
+		return count;
+	}
+	if (!sandbox->site_shares[QUOTA_SANDBOXES])
+		measure(sandbox->settings, sandbox->sources, sandbox->image, sandbox->site_shares);
+	return sandbox->site_shares[quota];
 }
 
 /* `added` takes the place of what `replaced`, if any, uses. */
 static int check_quota(struct request *request, enum quota quota, const struct sandbox *replaced,
 		       json_int_t added)
 {
-	json_int_t total = added;
+	json_int_t total = added, freed = INT64_MIN;
 
-	for (const struct sandbox *box = sandbox_first(); box; box = sandbox_next(box))
-		if (box->owner == request->caller.peer.uid && box != replaced)
+	for (struct sandbox *box = sandbox_first(); box; box = sandbox_next(box)) {
+		if (box == replaced)
+			freed = share_of(box, quota);
+		else if (box->owner == request->caller.peer.uid)
 			total += share_of(box, quota);
+	}
 	/* Someone who is over a lowered quota can still give up rights. */
-	if (total <= limit_of(quota) || (replaced && added <= share_of(replaced, quota)))
+	if (total <= limit_of(quota) || added <= freed)
 		return 0;
 	return request_fail(
 		request, EDQUOT,
@@ -142,14 +169,16 @@ int site_admit_policy(struct request *request, const struct sandbox *sandbox,
 		      const struct draft *draft)
 {
 	const struct account *caller = &request->caller.peer;
-	int err;
+	json_int_t shares[QUOTA_COUNT];
+	int err = 0;
 
 	if (caller_is_root(&request->caller))
 		return 0;
-	err = check_quota(request, QUOTA_SANDBOXES, sandbox, 1)
-		      ?: check_quota(request, QUOTA_ENDPOINTS, sandbox, draft->image->grant_count)
- ?: check_quota(request, QUOTA_POLICY_KIB, sandbox, kibibytes(draft->settings, draft->sources, draft->image))
- ?: check_boundary(request, caller, draft->settings, draft->image);
+	measure(draft->settings, draft->sources, draft->image, shares);
+	for (enum quota quota = 0; !err && quota < QUOTA_COUNT; quota++)
+		if (quota != QUOTA_RUNS)
+			err = check_quota(request, quota, sandbox, shares[quota]);
+	err = err ?: check_boundary(request, caller, draft->settings, draft->image);
 	request->bad_input = err == -EINVAL;
 	return err;
 }
@@ -249,11 +278,12 @@ static int change(struct request *request, const json_t *changes)
 
 	json_decref(site);
 	site = MOVE(next);
-	events_note(AUDIT_KIND_POLICY, NULL, &request->caller, "site",
-		    "%lld sandboxes, %lld runs, %lld endpoints, %lld KiB; boundary %s",
-		    limit_of(QUOTA_SANDBOXES), limit_of(QUOTA_RUNS), limit_of(QUOTA_ENDPOINTS),
-		    limit_of(QUOTA_POLICY_KIB),
-		    json_get_string(json_object_get(site, "boundary"), "name") ?: "none");
+	events_note(
+		AUDIT_KIND_POLICY, NULL, &request->caller, "site",
+		"%lld sandboxes, %lld runs, %lld endpoints, %lld table rows, %lld KiB; boundary %s",
+		limit_of(QUOTA_SANDBOXES), limit_of(QUOTA_RUNS), limit_of(QUOTA_ENDPOINTS),
+		limit_of(QUOTA_TABLES), limit_of(QUOTA_POLICY_KIB),
+		json_get_string(json_object_get(site, "boundary"), "name") ?: "none");
 	if (json_object_get(changes, "boundary")) {
 		boundary_serial++;
 		list_excesses(request);

@@ -6,6 +6,7 @@ enum {
 	OPTION_SANDBOXES = 256,
 	OPTION_RUNS,
 	OPTION_ENDPOINTS,
+	OPTION_TABLES,
 	OPTION_POLICY_KIB,
 	OPTION_BOUNDARY,
 	OPTION_NO_BOUNDARY
@@ -25,6 +26,7 @@ static const struct argp_option options[] = {
 	  OPTION_ENDPOINTS,
 	  "N",
 	  .doc = "Pairs of an endpoint and a binary, in all" },
+	{ .name = "tables", OPTION_TABLES, "N", .doc = "Rows of the kernel's other maps, in all" },
 	{ .name = "policy-kib",
 	  OPTION_POLICY_KIB,
 	  "N",

@@ -84,6 +84,11 @@ def test_quotas_are_per_user(own):
     assert "--endpoints" in box.load(endpoints=READ, binaries=["/opt/one", "/opt/two"]).stderr
     box.reload(endpoints=WRITE, binaries=["/opt/two"])
 
+    assert "--endpoints" in box.load(listen=[8001, 8002]).stderr
+    own("site", "--tables", "10", user=ROOT).check()
+    programs = [f"/opt/{number}/program" for number in range(100)]
+    assert "--tables" in box.load(process={"exec": {"deny": programs}}).stderr
+    box.reload(process={"exec": {"deny": programs[:2]}})
     own("site", "--policy-kib", "100", user=ROOT).check()
     assert "--policy-kib" in box.load("version: 1\n" + "# padding\n" * 20_000).stderr
 

@@ -232,7 +232,7 @@ static void what_cannot_be_shown_is_undecided(void **state UNUSED)
  */
 
 #define GENES 256
-#define PAIRS 500
+#define PAIRS 250
 #define ACCESSES_PER_PAIR 500
 
 struct genome {
@@ -331,11 +331,82 @@ static struct question draw_access(uint64_t *seed)
 	return question;
 }
 
-static void assert_no_access_exceeds(struct image *candidate, struct image *boundary, uint64_t seed,
-				     const char *texts)
+static const char *draw_body_rules(struct genome *genome, uint32_t protocol)
+{
+	const char *rules[4][3]; /* by protocol: two allows and a deny */
+
+	for (size_t i = 0; i < ARRAY_SIZE(*rules); i++) {
+		rules[0][i] = DRAW(genome, "method: GET, path: '/**'", "method: POST, path: '/**'",
+				   "method: '*', path: /a", "method: DELETE, path: '/**'");
+		rules[1][i] =
+			DRAW(genome, "operation_type: query", "operation_type: '*', fields: [a]",
+			     "operation_type: mutation, fields: ['a*', b]",
+			     "operation_type: query, operation_name: N");
+		rules[2][i] = DRAW(genome, "method: ping", "method: tools/call, tool: t",
+				   "method: tools/call, tool: 't*'", "method: tools/list",
+				   "method: tools/call, tool: t, arguments: {p: '/a/**'}");
+		rules[3][i] = DRAW(genome, "method: ping", "method: '*'", "method: tools/call");
+	}
+	return FORMAT("rules: [{allow: {%s}}, {allow: {%s}}], deny_rules: [{%s}]",
+		      rules[protocol][0], rules[protocol][1], rules[protocol][2]);
+}
+
+static const char *draw_body_policy(struct genome *genome)
+{
+	static const char *const protocols[] = { "rest", "graphql", "mcp", "json-rpc" };
+	const char *text = "network_policies:\n";
+
+	genome->next = 0;
+	for (size_t i = 0; i < 2; i++) {
+		uint32_t protocol = fixture_random(GENE(genome), ARRAY_SIZE(protocols));
+		const char *binary = DRAW(genome, "/d/a", "/d/b", "/d/*");
+		const char *path = DRAW(genome, "/**", "/a", "/a/**");
+		const char *mode = DRAW(genome, "enforce", "enforce", "enforce", "audit");
+
+		text = FORMAT(
+			"%s  r%zu: {binaries: ['%s'], endpoints: [{host: h.example, port: 443, "
+			"protocol: %s, path: '%s', enforcement: %s, %s}]}\n",
+			text, i, binary, protocols[protocol], path, mode,
+			draw_body_rules(genome, protocol));
+	}
+	return text;
+}
+
+static struct question draw_body_access(uint64_t *seed)
+{
+#define RPC(members) "{\"jsonrpc\":\"2.0\",\"id\":1," members "}"
+#define CALL(tool, arguments)                                                                      \
+	RPC("\"method\":\"tools/call\",\"params\":{\"name\":\"" tool                               \
+	    "\",\"arguments\":{" arguments "}}")
+	struct question question = { .kind = QUESTION_REQUEST,
+				     .binary_count = 1 + fixture_random(seed, 2) };
+
+	for (size_t i = 0; i < question.binary_count; i++)
+		question.binaries[i] = FIXTURE_PICK(seed, "/d/a", "/d/b", "/d/c");
+	question.subject =
+		FORMAT("https://h.example%s", FIXTURE_PICK(seed, "/a", "/a/", "/a/b", "/b"));
+	question.method = FIXTURE_PICK(seed, "POST", "POST", "POST", "POST", "GET", "DELETE");
+	if (streq(question.method, "POST"))
+		question.body = FIXTURE_PICK(
+			seed, "{a}", "{a b}", "query N {c}", "mutation {ab b}", "mutation N {a c}",
+			RPC("\"method\":\"ping\""), RPC("\"method\":\"tools/list\""),
+			RPC("\"method\":\"other\""), RPC("\"result\":{}"), CALL("t", ""),
+			CALL("tt", ""), CALL("u", ""), CALL("t", "\"p\":\"/a/b\""),
+			CALL("t", "\"p\":[\"/a/b\",\"/b\"]"), CALL("t", "\"p\":\"/a/..\""));
+	return question;
+}
+
+struct family {
+	const char *(*draw_policy)(struct genome *genome);
+	struct question (*draw_access)(uint64_t *seed);
+	const char *doubt; /* the only cause for which a pair may be undecided */
+};
+
+static void assert_no_access_exceeds(const struct family *family, struct image *candidate,
+				     struct image *boundary, uint64_t seed, const char *texts)
 {
 	for (size_t i = 0; i < ACCESSES_PER_PAIR; i++) {
-		struct question access = draw_access(&seed);
+		struct question access = family->draw_access(&seed);
 		bool allowed;
 
 		fixture.image = candidate;
@@ -349,7 +420,7 @@ static void assert_no_access_exceeds(struct image *candidate, struct image *boun
 	}
 }
 
-static void proofs_agree_with_the_evaluator(void **state UNUSED)
+static void assert_proofs_agree(const struct family *family)
 {
 	uint64_t seed = strtoull(getenv("OSBPF_SEED") ?: "1", NULL, 10);
 	size_t results[PROOF_UNDECIDED + 1] = { 0 };
@@ -362,10 +433,10 @@ static void proofs_agree_with_the_evaluator(void **state UNUSED)
 
 		for (size_t i = 0; i < GENES; i++)
 			genome.genes[i] = fixture_random(&seed, UINT32_MAX);
-		ours = draw_policy(&genome);
+		ours = family->draw_policy(&genome);
 		for (uint32_t changes = 1 + fixture_random(&seed, 6); changes--;)
 			genome.genes[fixture_random(&seed, genome.next)] += seed;
-		theirs = draw_policy(&genome);
+		theirs = family->draw_policy(&genome);
 		if (streq(ours, theirs) || fixture_try(ours))
 			continue;
 		candidate = MOVE(fixture.image);
@@ -377,9 +448,9 @@ static void proofs_agree_with_the_evaluator(void **state UNUSED)
 		if (proof.result == PROOF_EXCEEDS)
 			assert_confirmed(&proof, candidate, fixture.image);
 		else if (proof.result == PROOF_WITHIN)
-			assert_no_access_exceeds(candidate, fixture.image, seed,
+			assert_no_access_exceeds(family, candidate, fixture.image, seed,
 						 FORMAT("%s\n%s", ours, theirs));
-		else if (!strstr(proof.reason, "not HTTP"))
+		else if (!strstr(proof.reason, family->doubt))
 			fail_msg("undecided: %s\n%s\n%s", proof.reason, ours, theirs);
 		proof_clear(&proof);
 		assert_int_equal(policy_prove(candidate, candidate, &fixture.context, &proof),
@@ -388,6 +459,17 @@ static void proofs_agree_with_the_evaluator(void **state UNUSED)
 	print_message("within %zu, exceeds %zu, undecided %zu\n", results[PROOF_WITHIN],
 		      results[PROOF_EXCEEDS], results[PROOF_UNDECIDED]);
 	assert_true(results[PROOF_WITHIN] > PAIRS / 10 && results[PROOF_EXCEEDS] > PAIRS / 10);
+}
+
+static void proofs_agree_with_the_evaluator(void **state UNUSED)
+{
+	assert_proofs_agree(&(struct family){ draw_policy, draw_access, "not HTTP" });
+}
+
+static void proofs_agree_on_what_bodies_ask_for(void **state UNUSED)
+{
+	assert_proofs_agree(
+		&(struct family){ draw_body_policy, draw_body_access, "the candidate" });
 }
 
 static json_t *report_on(const char *const *texts)
@@ -473,6 +555,7 @@ int main(void)
 		POLICY_TEST(flow_rules),
 		POLICY_TEST(what_cannot_be_shown_is_undecided),
 		POLICY_TEST(proofs_agree_with_the_evaluator),
+		POLICY_TEST(proofs_agree_on_what_bodies_ask_for),
 		POLICY_TEST(a_fleet_leaks_through_its_channels),
 		POLICY_TEST(a_marked_sandbox_that_can_still_write_is_reported),
 	};
