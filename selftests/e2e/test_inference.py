@@ -2,10 +2,12 @@
 """Inference routes: one back end, one model, and a key that the workload never holds."""
 
 import json
+import socket
 import threading
 
 import pytest
 
+from harness import PATIENCE
 from harness.clients import CURL
 from harness.dialler import Dialler, read_until
 from harness.instance import endpoint, policy, policy_file
@@ -129,6 +131,37 @@ def test_no_port_or_protocol_of_a_diverted_vendor_is_reached(sandbox, internet, 
                 connection.sendall(b"\0data\n")
                 heard.append(read_until(connection, b"\n") == b"hello\n")
     assert heard == [True] * 3 + [False] * 3
+
+
+def test_a_back_end_on_this_host_needs_no_endpoint_in_the_profile(sandbox, providers):
+    providers.add(profile()).check()
+    box = sandbox()
+    with socket.create_server(("127.0.0.1", 0)) as local:
+        local.settimeout(PATIENCE)
+        url = f"http://localhost:{local.getsockname()[1]}/v1"
+        route(box, "--url", url).check()
+
+        assert box.curl(f"{url}/models").status == 0
+        box.popen(CURL, "-s", f"{LOCAL}/v1/models")
+        with local.accept()[0] as served:
+            assert SECRET.encode() in read_until(served)
+
+
+def test_diverting_a_vendor_ends_what_is_open_to_it(sandbox, internet, backend_site):
+    released = threading.Event()
+
+    def events():
+        yield b"data: first\n"
+        released.wait(PATIENCE)
+        yield b"data: late\n"
+
+    vendor = internet.site("api.vendor.example", lambda request: Response(events()))
+    box = sandbox(endpoints=[endpoint(vendor, access="full")])
+    client = box.popen(CURL, "-sN", *CALL, f"{vendor.url}/v1/messages")
+    assert client.stdout.readline() == "data: first\n"
+    route(box, "--host", vendor.name).check()
+    released.set()
+    assert client.stdout.read() == "" and client.wait() != 0
 
 
 def test_the_profile_limits_the_route(sandbox, providers, internet):

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The proxy in this process, under the sanitizers, between socket pairs and a loopback upstream. */
 #include "common/failure.h"
+#include "controller/proxy/dns.h"
+#include "controller/proxy/session.h"
 #include "policy-compiler/compile.h"
 #include "selftests/unit/proxy_fixture.h"
 
@@ -184,6 +186,86 @@ static void test_nothing_read_after_a_mark_is_forwarded(UNUSED void **state)
 	}
 }
 
+static int note_timer(UNUSED const struct event_base *base, const struct event *event, void *timers)
+{
+	if (event_pending(event, EV_TIMEOUT, NULL))
+		buffer_append(timers, (const void *)&event, sizeof(void *));
+	return 0;
+}
+
+/* As if any length of time had passed. */
+static void expire_timers(void)
+{
+	struct buffer timers = {};
+
+	event_base_foreach_event(loop_events, note_timer, &timers);
+	for (size_t i = 0; i < timers.length / sizeof(void *); i++)
+		event_active(((struct event **)timers.data)[i], EV_TIMEOUT, 0);
+	buffer_clear(&timers);
+	proxy_fixture_turn();
+}
+
+static void test_silence_ends_only_an_unfinished_head(UNUSED void **state)
+{
+	const char *request = "GET / HTTP/1.1\r\n" HOST "\r\n";
+	const char *reply = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\na";
+	int client, upstream = -1;
+
+	load_policy(TENANT, INSPECTED);
+	client = connect_client(TENANT);
+	trickle(&client, request, &upstream, request);
+	expire_timers();
+	trickle(&upstream, reply, &client, reply);
+	expire_timers();
+	trickle(&upstream, "b", &client, "b");
+
+	trickle(&client, "GET /", &upstream, "");
+	assert_true(is_open(client));
+	expire_timers();
+	assert_false(is_open(client));
+	close(client);
+	close(upstream);
+	proxy_fixture_assert_released(TENANT);
+}
+
+/* An HTTP/2 connection outlives the refusal of the host that its first request names. */
+static void test_a_refused_connection_keeps_nothing_of_an_old_image(UNUSED void **state)
+{
+	static const char opening[] =
+		NGHTTP2_CLIENT_MAGIC "\0\0\0\4\0\0\0\0\0"
+				     "\0\0\16\1\5\0\0\0\1\202\206\204\101\11localhost";
+	struct osbpf_flow flow = proxy_fixture_flow("");
+	int client;
+
+	proxy_fixture.kernel_rows[TENANT].marks = 1;
+	load_sections(TENANT, INSPECTED, "flow_rules: {data: {after_reading: [/opt/data]}}");
+	client = proxy_fixture_connect(TENANT, &flow);
+	assert_int_equal(write(client, opening, sizeof(opening) - 1), sizeof(opening) - 1);
+	proxy_fixture_turn();
+	assert_string_equal(tenant_find(TENANT)->sessions->rule, "data");
+
+	load_policy(TENANT, INSPECTED);
+	assert_null(tenant_find(TENANT)->sessions->rule);
+	proxy_fixture.kernel_rows[TENANT].marks = 0;
+	close(client);
+	proxy_fixture_assert_released(TENANT);
+}
+
+static void test_unanswered_dns_bytes_are_counted(UNUSED void **state)
+{
+	struct osbpf_flow flow = proxy_fixture_flow("");
+	int ends[2];
+
+	load_policy(TENANT, INSPECTED);
+	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
+	dns_serve_stream(tenant_find(TENANT), ends[0], &flow);
+	assert_int_equal(write(ends[1], "\377\377", 2), 2);
+	proxy_fixture_turn();
+	assert_true(tenant_find(TENANT)->buffered_size > 0);
+	close(ends[1]);
+	proxy_fixture_assert_released(TENANT);
+}
+
 static void test_a_sandbox_cannot_fill_the_memory(UNUSED void **state)
 {
 	const char *request = "GET / HTTP/1.1\r\n" HOST "\r\n";
@@ -342,6 +424,9 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_messages_may_be_split_anywhere),
 		cmocka_unit_test(test_nothing_read_after_a_mark_is_forwarded),
+		cmocka_unit_test(test_silence_ends_only_an_unfinished_head),
+		cmocka_unit_test(test_a_refused_connection_keeps_nothing_of_an_old_image),
+		cmocka_unit_test(test_unanswered_dns_bytes_are_counted),
 		cmocka_unit_test(test_a_sandbox_cannot_fill_the_memory),
 		cmocka_unit_test(test_a_sandbox_cannot_take_every_socket),
 		cmocka_unit_test(test_no_mishap_lets_a_denied_request_through),
