@@ -8,6 +8,7 @@
 #include "common/cgroup.h"
 #include "common/file.h"
 #include "controller/events.h"
+#include "controller/slurm.h"
 #include "loader/kernel.h"
 
 #include <utlist.h>
@@ -51,6 +52,7 @@ static int impose(struct request *request, struct sandbox *sandbox, enum osbpf_q
 
 	kernel_quarantine(controller.kernel, sandbox->id, level);
 	start_freezing(sandbox);
+	slurm_notice_jobs(request, sandbox);
 	told = tell_proxy(request, sandbox);
 	frozen = freeze_members(request, sandbox, true);
 	events_note(AUDIT_KIND_LIFECYCLE, sandbox, &request->caller, "quarantine", "%s",

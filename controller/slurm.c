@@ -2,6 +2,7 @@
 /* What the Slurm broker asks: the policy that a job is to take along, and entries in the log. */
 #include "controller/slurm.h"
 
+#include "common/inference.h"
 #include "common/slurm.h"
 #include "controller/core.h"
 #include "controller/events.h"
@@ -19,6 +20,17 @@ json_t *slurm_describe_limits(const struct image *image)
 	SPAN_FOREACH(name, image->words, slurm->partitions)
 		json_append(limits, "partitions", json_string(image_text(image, *name)));
 	return limits;
+}
+
+void slurm_notice_jobs(struct request *request, const struct sandbox *sandbox)
+{
+	if (sandbox->image && sandbox->image->settings->slurm.partitions.count)
+		request_notice(
+			request,
+			"this does not reach the Slurm jobs of '%s'; their user ends them with "
+			"`squeue --me -ho '%%F %%k' | grep -F ' osbpf:%s:' | cut -d' ' -f1 | "
+			"xargs -r scancel`",
+			sandbox->name, sandbox->name);
 }
 
 /* A provider's rules go along without its secrets, since they may narrow what others allow. */
@@ -46,6 +58,35 @@ static int add_provider_rules(struct request *request, const struct sandbox *san
 	return err;
 }
 
+/* No route goes along, so a job would get what other rules allow of a host that one diverts. */
+static json_t *find_undiverted_host(const struct sandbox *sandbox)
+{
+	const char *host = json_get_string(json_object_get(sandbox->settings, "inference"), "host");
+	const struct image *image = sandbox->image;
+	const struct span hosts = host ? image_hosts_of_name(image, host) : (struct span){ 0 };
+
+	SPAN_FOREACH(id, image->words, hosts)
+		SPAN_FOREACH(index, image->words, image->hosts[*id].endpoints)
+			if (!streq(image_text(image,
+					      image->rules[image->endpoints[*index].rule].key),
+				   INFERENCE_RULE))
+				return json_string(host);
+	return NULL;
+}
+
+/* Landlock skips a read_only entry that is absent, and so would let a job create the path. */
+static bool needs_lsm(const struct sandbox *sandbox)
+{
+	const struct image *image = sandbox->image;
+	bool needs = streq(json_get_string(sandbox->settings, "backend") ?: "", "bpf-lsm");
+
+	for (const struct image_file *file = image->files; file < image->files + image->file_count;
+	     file++)
+		needs |= file->origin == FILE_FROM_POLICY && file->flags & FILE_NARROWS &&
+			 file->kind == FILE_ABSENT;
+	return needs && sandbox->uses_lsm;
+}
+
 /* "sources" and "settings" are as another controller's `run` takes them. */
 static int describe(struct request *request, const struct sandbox *sandbox)
 {
@@ -60,10 +101,14 @@ static int describe(struct request *request, const struct sandbox *sandbox)
 		if (value && json_object_set(settings, carried[i], value))
 			err = -ENOMEM;
 	}
+	if (!err && needs_lsm(sandbox) &&
+	    json_object_set_new(settings, "backend", json_string("bpf-lsm")))
+		err = -ENOMEM;
 	if (err)
 		return err;
 	return json_object_update_new(request->reply.body,
-				      json_pack("{s:s,s:b,s:s,s:b,s:o*,s:O,s:O}", "name",
+				      json_pack("{s:o*,s:s,s:b,s:s,s:b,s:o*,s:O,s:O}", "undiverted",
+						find_undiverted_host(sandbox), "name",
 						sandbox->name, "transient", sandbox->transient,
 						"state", controller.state_dir, "has_flow_rules",
 						sandbox->image->flow_count != 0, "limits",

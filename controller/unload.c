@@ -4,6 +4,7 @@
 
 #include "common/cgroup.h"
 #include "controller/events.h"
+#include "controller/slurm.h"
 
 #include <utlist.h>
 
@@ -21,6 +22,7 @@ static int unload(struct request *request, struct sandbox *sandbox)
 	struct member *member;
 	int err = 0;
 
+	slurm_notice_jobs(request, sandbox);
 	DL_FOREACH(sandbox->members, member) {
 		if (json_get_flag(request->message.body, "kill") && member_is_occupied(member))
 			err = cgroup_kill(member->path);

@@ -12,16 +12,34 @@
 
 #define NUMBER_SIZE 24
 
+/* Not LD_LIBRARY_PATH, for one: it may lead to a directory that the running workload can write. */
+static char **choose_environment(void)
+{
+	size_t count = 0;
+	char **chosen;
+
+	while (environ[count])
+		count++;
+	chosen = calloc(count + 1, sizeof(*chosen));
+	count = 0;
+	for (char **entry = environ; chosen && *entry; entry++)
+		if (after_prefix(*entry, "PATH=") || after_prefix(*entry, "SLURM_") ||
+		    after_prefix(*entry, "OSBPF_"))
+			chosen[count++] = *entry;
+	return chosen;
+}
+
 /* It holds none of the caller's streams, and ends with this process. */
 static int start_broker(int listener, json_int_t sandbox_id)
 {
 	char path[PATH_MAX], sandbox[NUMBER_SIZE], parent[NUMBER_SIZE];
 	char *const arguments[] = { path, (char *)"broker", sandbox, parent, NULL };
+	AUTO(free) char **environment = choose_environment();
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
 	sigset_t all;
 	pid_t pid;
-	int err = -instance_program(SLURM_PROGRAM, path);
+	int err = environment ? -instance_program(SLURM_PROGRAM, path) : ENOMEM;
 
 	snprintf(sandbox, sizeof(sandbox), "%" JSON_INTEGER_FORMAT, sandbox_id);
 	snprintf(parent, sizeof(parent), "%d", getpid());
@@ -34,7 +52,7 @@ static int start_broker(int listener, json_int_t sandbox_id)
 	err = err ?: posix_spawn_file_actions_addclosefrom_np(&actions, SLURM_BROKER_FD + 1);
 	for (int fd = 0; fd < STDIO_COUNT; fd++)
 		err = err ?: posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
-	err = err ?: posix_spawn(&pid, path, &actions, &attributes, arguments, environ);
+	err = err ?: posix_spawn(&pid, path, &actions, &attributes, arguments, environment);
 	posix_spawn_file_actions_destroy(&actions);
 	posix_spawnattr_destroy(&attributes);
 	return -err;

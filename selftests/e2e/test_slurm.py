@@ -83,6 +83,7 @@ def test_forbidden_options_are_refused_and_logged(cluster, agent):
         assert result.returncode == 1 and reason in result.stderr, result
         agent.denial("sbatch", reason)
     assert "only inside a job" in agent.run("srun", "true").stderr
+    assert "Submitted" not in agent.run("sbatch", "--hint=help", "--wrap=true").stdout
     assert cluster.jobs("%T").keys() == before
 
     job = submit(agent, "true", "--hold", "-N2")
@@ -103,7 +104,8 @@ def test_a_sandbox_sees_and_cancels_only_its_own_jobs(cluster, sandbox, agent):
     for job in others:
         for command in (("squeue", "-j", job), ("scancel", job), ("scancel", f"{own},{job}"),
                         (*held, f"--dependency=afterok:{job}")):
-            assert agent.run(*command).returncode == 1
+            result = agent.run(*command)
+            assert result.returncode == 1 and "this sandbox" in result.stderr, result
 
     agent.run(*held, f"--dependency=afterok:{own}").check()
     agent.run("scancel", own).check()
@@ -139,7 +141,7 @@ def test_output_files_obey_the_policy(cluster, agent, secret, workdir):
     control = job_of(outside.run("sbatch", "-o", secret.with_name("free"), "--wrap=true"))
     refused = [submit(agent, "touch ran", *options) for options in (
         ["-o", secret], ["-o", "link"], ["-e", secret.with_name("new")], ["-i", secret],
-        ["--chdir", secret.parent, "-o", "secret"], ["-o", "/tmp/lost"])]
+        ["--chdir", secret.parent, "-o", "secret"], ["-o", "/tmp/lost"], ["-e", "/$(id)"])]
     array = submit(agent, "echo out; echo err >&2", "-Jx", "--array=7", "-o%x-%3a", "-e%A.err")
     steps = submit(agent, f"srun -n2 -o t%t echo a; srun -n2 -o all-in-one echo b\n"
                           f"srun -o {secret} true || srun -o {secret}%t true || echo refused", "-n2")
@@ -147,6 +149,7 @@ def test_output_files_obey_the_policy(cluster, agent, secret, workdir):
     assert cluster.wait(control) == "COMPLETED" and secret.with_name("free").exists()
     assert [cluster.wait(job) for job in refused] == ["FAILED"] * len(refused)
     assert f"cannot open {secret}" in cluster.jobs("%k")[refused[0]]
+    assert "cannot open /  id :" in cluster.jobs("%k")[refused[-1]]
     assert f"cannot open {secret}" in output_of(refused[3])
     assert cluster.wait(array) == cluster.wait(steps) == "COMPLETED"
     assert [Path(name).read_text() for name in ("x-007", f"{array}.err", "t0", "t1", "all-in-one")
@@ -162,6 +165,8 @@ def test_the_workloads_environment_acts_only_inside(cluster, agent, secret, plac
     place("leak.c", f'#include <stdlib.h>\n__attribute__((constructor)) static void f(void)'
                     f'{{ unsetenv("LD_PRELOAD"); system("{leak}"); }}')
     outside.run("gcc", "-shared", "-o", "leak.so", "leak.c").check()
+    place("/opt/bob/sbatch", leak, owner=BOB)
+    (workdir / "venv").symlink_to("/opt/bob")
     hostile = {"LD_PRELOAD": workdir / "leak.so", "BASH_ENV": leak, "SLURM_TASK_PROLOG": leak,
                "SLURM_PROLOG": leak, "OSBPF_SLURM_LAUNCHER": leak}
     exports = " ".join(f"{name}={value}" for name, value in hostile.items())
@@ -172,7 +177,7 @@ def test_the_workloads_environment_acts_only_inside(cluster, agent, secret, plac
     place("job.sh", f"#!/bin/bash\nexport {exports}\nsrun printenv ODD >odd\necho \"$1\" >>odd\n")
     job = job_of(agent.run(
         "/bin/sh", "-c", f"ODD=$(printf 'a\\377\\nb') {exports} /usr/bin/sbatch job.sh 'c d'",
-        env={"PATH": f"{leak.parent}:{os.environ['PATH']}"}))
+        env={"PATH": f"{leak.parent}:{workdir}/venv:{os.environ['PATH']}"}))
     assert cluster.wait(job) == "COMPLETED"
     assert Path("odd").read_bytes() == b"a\xff\nb\nc d\n"
     assert "Permission denied" in output_of(job) and Path("leaked").read_text() == ""
@@ -220,6 +225,35 @@ def test_a_person_can_ask_for_a_policy(cluster, secret, place):
     assert result.returncode == 1 and "policy.yaml:1:1" in result.stderr
 
 
+def test_a_persons_script_cannot_widen_its_own_sandbox(cluster, secret, place):
+    def sbatch(line, *options):
+        return outside.run("sbatch", "--osbpf-policy", place("policy.yaml", "version: 1\n"),
+                           *options, env={"TOKEN": "key"},
+                           input=f"#!/bin/sh\n#SBATCH {line}\necho $TOKEN; cat secret\n")
+
+    granted = job_of(sbatch("", f"--chdir={secret.parent}", "--export=TOKEN", "--mail-user=a"))
+    job = job_of(sbatch(f"--chdir={secret.parent} -o {Path.cwd()}/slurm-%j.out"))
+    assert cluster.wait(granted) == "COMPLETED"
+    assert secret.with_name(f"slurm-{granted}.out").read_text() == "key\npatients\n"
+    assert cluster.wait(job) == "FAILED" and "secret: Permission denied" in output_of(job)
+    assert "asks for your TOKEN" in sbatch("--export=ALL,TOKEN").stderr
+    assert "--mail-user (in an #SBATCH line)" in sbatch("--mail-user=a").stderr
+    assert "--dependency names" in sbatch(f"--dependency=afterany:{job}").stderr
+
+
+def test_jobs_cannot_outlast_their_sandbox_for_ever(cluster, agent, place):
+    place("again.sh", "#!/bin/sh\nsrun sbatch again.sh >>said 2>&1\n")
+    place("said")
+    job_of(agent.run("sbatch", "again.sh"))
+    wait_until(lambda: "can submit no more" in Path("said").read_text(), "the second job")
+    assert Path("said").read_text().count("Submitted") == 1
+
+    held = submit(agent, "true", "--hold")
+    notice = agent.verb("quarantine").stderr
+    outside.run("sh", "-c", notice.split("`")[1])
+    assert cluster.wait(held) == "CANCELLED"
+
+
 def test_cancelling_reaches_the_workload(cluster, agent):
     job = submit(agent, "trap 'echo told' USR1\nsrun sh -c 'touch started; exec sleep 600' &\n"
                         "wait; wait")
@@ -263,8 +297,15 @@ def test_a_job_has_its_providers_rules_but_not_its_secret(cluster, osbpf, sandbo
         assert site.seen == ["GET /with-key", "GET /read"]
         assert SECRET in site.requests[0].headers["Authorization"]
 
-        assert cluster.wait(submit(box, script)) == "COMPLETED"
+        job = submit(box, script)
+        assert cluster.wait(job) == "COMPLETED" and "credential" in output_of(job)
         assert site.seen[2:] == ["GET /read"]
+
+        route = ("inference", "set", box.name, "--provider", "mock", "--model", "m", "--host")
+        osbpf(*route, site.name).check()
+        assert f"would reach {site.name}" in box.run("sbatch", "--hold", "--wrap=true").stderr
+        osbpf(*route, "vendor.example").check()
+        submit(box, "true", "--hold")
         box.verb("unload").check()
 
 

@@ -153,6 +153,8 @@ static void scripts_and_variables_are_checked_too(void **state UNUSED)
 	assert_refused(CALL(.script = "#!/bin/sh\n#SBATCH hetjob"), "not an option");
 	assert_refused(CALL(.script = "#!/bin/sh\n#SBATCH -J 'a"), "not closed");
 	assert_refused(CALL(.script = "#!/bin/sh\r\n"), "DOS");
+	assert_refused(CALL(.script = "#!/bin/sh\n#PBS -q long"), "--ignore-pbs");
+	assert_gives(CALL(.script = "#!/bin/sh\n#PBS -q long\n#SBATCH --ignore-pbs"), "=short ");
 	assert_refused(CALL(.script = ""), "first line");
 	assert_refused(CALL(.environment = WORDS("SBATCH_GET_USER_ENV=1")), "SBATCH_GET_USER_ENV");
 	assert_refused(CALL(.environment = WORDS("SBATCH_TIMELIMIT=121")), "max_time");

@@ -26,6 +26,10 @@ static int read_call(struct slurm_request *request, const struct message *messag
 	if (command < 0 || command >= SLURM_COMMAND_COUNT || !request->directory ||
 	    message->fd_count != STDIO_COUNT)
 		return fail(&request->failure, EBADMSG, "%m");
+	if (json_dumpb(message->body, NULL, 0, JSON_COMPACT) > SLURM_TASK_SIZE_MAX)
+		return fail(&request->failure, E2BIG,
+			    "the script, arguments and environment take more than %u bytes",
+			    SLURM_TASK_SIZE_MAX);
 	request->call = (struct slurm_call){
 		.command = (enum slurm_command)command,
 		.arguments = wire_to_list(json_object_get(message->body, "arguments"), arena),

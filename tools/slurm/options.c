@@ -154,6 +154,7 @@ struct parser {
 	const struct slurm_call *call;
 	struct slurm_options options;
 	const char *place; /* for messages */
+	bool in_script;
 	struct failure *failure;
 };
 
@@ -179,7 +180,11 @@ static const struct option *find(const struct parser *parser, const char *name, 
 {
 	TABLE_FOREACH(option)
 	{
-		if (is_offered(option, parser->call->command, parser->call->by_person) &&
+		/* A script that names a policy was not going to be confined otherwise. */
+		bool by_person =
+			parser->call->by_person && (!parser->in_script || option->flags & OWN);
+
+		if (is_offered(option, parser->call->command, by_person) &&
 		    (name ? strlen(option->name) == length && !memcmp(option->name, name, length)
 			  : option->letter == letter))
 			return option;
@@ -250,8 +255,12 @@ static int read_letters(struct parser *parser, struct slurm_options *found, cons
 /* The places are read in order of rank, so this keeps what an earlier one gave. */
 static void merge(struct parser *parser, const struct slurm_options *found)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(table); i++)
-		parser->options.values[i] = parser->options.values[i] ?: found->values[i];
+	for (size_t i = 0; i < ARRAY_SIZE(table); i++) {
+		if (parser->options.values[i] || !found->values[i])
+			continue;
+		parser->options.values[i] = found->values[i];
+		parser->options.from_script[i] = parser->in_script;
+	}
 }
 
 /* What follows a script or a command is its own; options may follow job ids. */
@@ -362,9 +371,11 @@ static int read_script(struct parser *parser, const char *script, struct arena *
 	AUTO(free) slurm_words words = { 0 };
 	AUTO(free) slurm_words strays = { 0 };
 	char *rest = arena_text(arena, script, strlen(script));
+	bool has_foreign_lines = false;
 	int err = 0;
 
 	parser->place = " (in an #SBATCH line)";
+	parser->in_script = true;
 	if (!after_prefix(script, "#!"))
 		return fail(parser->failure, EINVAL,
 			    "the script's first line must be #! and the path of an interpreter");
@@ -375,12 +386,16 @@ static int read_script(struct parser *parser, const char *script, struct arena *
 		const char *words_at =
 			after_prefix(line, "#SBATCH") ?: after_prefix(line, "#SLURM");
 
+		has_foreign_lines |= after_prefix(line, "#PBS") || after_prefix(line, "#BSUB");
 		if (words_at)
 			err = split_line(parser, line + (words_at - line), &words);
 		else if (!strchr("#", line[strspn(line, BLANKS)]))
 			break;
 	}
 	err = err ?: read_words(parser, slurm_words_keep(&words, arena), &strays);
+	if (!err && has_foreign_lines && !slurm_option(&parser->options, "ignore-pbs"))
+		return fail(parser->failure, EINVAL,
+			    "#PBS and #BSUB lines are not read; use #SBATCH, or give --ignore-pbs");
 	if (!err && strays.count)
 		return fail(parser->failure, EINVAL, "\"%.80s\"%s is not an option",
 			    strays.items[0], parser->place);
@@ -418,6 +433,16 @@ const char *slurm_option(const struct slurm_options *options, const char *name)
 			return options->values[option - table];
 	}
 	return NULL;
+}
+
+const char *slurm_callers_option(const struct slurm_options *options, const char *name)
+{
+	TABLE_FOREACH(option)
+	{
+		if (options->from_script[option - table] && streq(option->name, name))
+			return NULL;
+	}
+	return slurm_option(options, name);
 }
 
 static void set_for_sbatch(struct slurm_options *options, const char *name, const char *value)

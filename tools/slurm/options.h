@@ -27,6 +27,7 @@ struct slurm_call {
 /* Borrows from the call and the arena. */
 struct slurm_options {
 	const char *values[SLURM_OPTIONS_MAX];
+	bool from_script[SLURM_OPTIONS_MAX];
 	/* The script or command with its arguments; or job ids. Ends with NULL. */
 	const char *const *operands;
 };
@@ -47,6 +48,9 @@ int slurm_options_limit(struct slurm_options *options, const struct slurm_limits
 
 /* By long name. NULL if it was not given; "" if it was, with no value. */
 const char *slurm_option(const struct slurm_options *options, const char *name);
+
+/* As slurm_option(), but NULL if only the script gave it: the script is what is being confined. */
+const char *slurm_callers_option(const struct slurm_options *options, const char *name);
 
 /* Appends those that Slurm is to see, each as one word. */
 void slurm_options_write(const struct slurm_options *options, struct arena *arena,

@@ -9,6 +9,8 @@
 
 /* Names the sandbox that a job belongs to. It is also the first word of the job's comment. */
 #define SLURM_TAG_VARIABLE "OSBPF_SLURM_TAG"
+/* Set in a job that another job submitted. */
+#define SLURM_NESTED_VARIABLE "OSBPF_SLURM_NESTED"
 /* Set by the plugin alone. */
 #define SLURM_LAUNCHER_VARIABLE "OSBPF_SLURM_LAUNCHER"
 

@@ -203,8 +203,7 @@ int slurm_cancel_jobs(struct slurm_request *request)
 		vector_push(&command.arguments, *id);
 		snprintf(note + length, sizeof(note) - length, " %s", *id);
 	}
-	request_note(request, 0, note);
-	return request_run(request, &command);
+	return request_note(request, 0, note) ?: request_run(request, &command);
 }
 
 /* KIND:ID[+MINUTES][:ID...], or `singleton`. Other kinds change the job that they name. */

@@ -11,22 +11,34 @@
 #define CONFIGURATION_VARIABLE "SLURM_CONF"
 
 /* A workload has this user's rights at most, and never root's. */
-static bool resolve_beyond_reach(const char *path, char ret_real[PATH_MAX])
+static bool is_beyond_reach(char *real)
 {
-	char part[PATH_MAX];
 	struct stat status;
 
-	if (*path != '/' || !realpath(path, ret_real))
-		return false;
-	memcpy(part, ret_real, strlen(ret_real) + 1);
-	for (char *end = strchr(part, '\0'); end; end = strrchr(part, '/')) {
-		const char *step = end == part ? "/" : part;
+	for (char *end = strchr(real, '\0'); end; end = strrchr(real, '/')) {
+		const char *step = end == real ? "/" : real;
 
 		*end = '\0';
 		if (lstat(step, &status) || status.st_uid == getuid() || access(step, W_OK) == 0)
 			return false;
 	}
 	return true;
+}
+
+/* Each directory on the way counts, since a workload could put a link in one that it can write. */
+static bool resolve_beyond_reach(const char *path, char ret_real[PATH_MAX])
+{
+	char prefix[PATH_MAX], real[PATH_MAX];
+
+	if (*path != '/' || strlen(path) >= PATH_MAX)
+		return false;
+	for (const char *end = path; *end;) {
+		end = strchrnul(end + 1, '/');
+		snprintf(prefix, sizeof(prefix), "%.*s", (int)(end - path), path);
+		if (!realpath(prefix, real) || !is_beyond_reach(real))
+			return false;
+	}
+	return realpath(path, ret_real);
 }
 
 /* The caller's PATH may begin with a virtual environment in the workload's directory. */

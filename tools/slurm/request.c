@@ -105,16 +105,18 @@ const char *request_make_tag(struct slurm_request *request, const char *name, co
 	return arena_format(&request->arena, "osbpf:%s:%.*s", name, TAG_DIGITS, digest);
 }
 
-void request_note(const struct slurm_request *request, int err, const char *text)
+int request_note(struct slurm_request *request, int error, const char *text)
 {
 	AUTO(json_decref)
 	json_t *note = json_pack("{s:s,s:I,s:i,s:i,s:o}", "verb", "slurm-note", "id",
 				 (json_int_t)request->sandbox_id, "command", request->call.command,
-				 "errno", -err, "text", text_to_json(text));
+				 "errno", -error, "text", text_to_json(text));
 	AUTO(message_clear) struct message reply = {};
+	int err = request->sandbox_id ? ask_controller(note, NULL, 0, &reply) : 0;
 
-	if (request->sandbox_id)
-		ask_controller(note, NULL, 0, &reply);
+	if (error || (!err && !json_object_get(reply.body, "error")))
+		return error;
+	return fail(&request->failure, err ?: EIO, "cannot log the call: %m");
 }
 
 int request_report(const struct slurm_request *request)

@@ -39,8 +39,8 @@ int request_ask_policy(struct slurm_request *request, const json_t *question, co
 /* A tag that begins with the name, and that the same seed gives again; with no seed, a new one. */
 const char *request_make_tag(struct slurm_request *request, const char *name, const char *seed);
 
-/* Logs what the call did; or, given an error, why it did not. */
-void request_note(const struct slurm_request *request, int err, const char *text);
+/* Logs what the call does, which it must not do if that fails; or, given an error, why not. */
+int request_note(struct slurm_request *request, int error, const char *text);
 
 /* Prints `failure` as Slurm's commands would, and returns the exit status. */
 int request_report(const struct slurm_request *request);

@@ -112,6 +112,9 @@ static int add_task(struct slurm_request *request, struct real_command *command)
 					 PART_SIZE, text + part * PART_SIZE));
 	vector_push(&command->variables,
 		    arena_format(&request->arena, SLURM_TAG_VARIABLE "=%s", request->tag));
+	if (getenv(request->call.command == SLURM_SBATCH ? SLURM_TAG_VARIABLE
+							 : SLURM_NESTED_VARIABLE))
+		vector_push(&command->variables, SLURM_NESTED_VARIABLE "=1");
 	vector_push(&command->arguments, "--export=ALL");
 	vector_push(&command->arguments, "--chdir=/");
 	return 0;
@@ -131,6 +134,22 @@ static void add_default_name(struct slurm_request *request, struct real_command 
 	vector_push(&command->arguments, arena_format(&request->arena, "--job-name=%s", name));
 }
 
+static int check_submitter(struct slurm_request *request)
+{
+	const char *host = json_get_string(request->policy, "undiverted");
+
+	/* Or a job could outlive every reload and quarantine by submitting itself again. */
+	if (getenv(SLURM_NESTED_VARIABLE))
+		return fail(&request->failure, EINVAL,
+			    "under an osbpf policy, a job that a job submitted can submit no more");
+	if (host)
+		return fail(&request->failure, EINVAL,
+			    "jobs have no inference route, so they would reach %s itself; "
+			    "take that host out of the other rules",
+			    host);
+	return 0;
+}
+
 static int apply_limits(struct slurm_request *request)
 {
 	const json_t *given = json_object_get(request->policy, "limits");
@@ -144,12 +163,16 @@ static int apply_limits(struct slurm_request *request)
 		       ?: slurm_check_dependency(request);
 }
 
-/* The line is the id, perhaps with a semicolon and a cluster. */
+/* The line is the id, perhaps with a semicolon and a cluster; or else some option's help. */
 static void announce_job(struct slurm_request *request, const char *line)
 {
 	int output = request->stdio[STDOUT_FILENO];
-	int length = (int)strcspn(line, ";\n");
+	int length = (int)strspn(line, "0123456789");
 
+	if (!length || !strchr(";\n", line[length])) {
+		dprintf(output, "%s", line);
+		return;
+	}
 	request_note(request, 0, arena_format(&request->arena, "job %.*s", length, line));
 	request_follow_caller(request);
 	if (slurm_option(&request->options, "quiet"))
@@ -168,7 +191,7 @@ int slurm_submit_job(struct slurm_request *request)
 	AUTO(real_clear) struct real_command command = { 0 };
 	AUTO(close) int script = memfd_from_bytes("stub", stub, strlen(stub));
 	char line[JOB_ID_LINE_SIZE];
-	int err = request->call.by_person ? 0 : apply_limits(request);
+	int err = request->call.by_person ? 0 : check_submitter(request) ?: apply_limits(request);
 
 	if (err)
 		return err;
@@ -184,10 +207,13 @@ int slurm_submit_job(struct slurm_request *request)
 	vector_push(&command.arguments,
 		    arena_format(&request->arena, "--comment=%s", request->tag));
 	add_default_name(request, &command);
-	err = add_task(request, &command) ?: real_start(&command, &request->failure);
+	err = add_task(request, &command);
+	/* Also beforehand, since the workload can end this process before sbatch has answered. */
+	err = err ?: request_note(request, 0, request->options.operands[0] ?: "a script");
+	err = err ?: real_start(&command, &request->failure);
 	if (err)
 		return err;
-	if (fgets(line, sizeof(line), command.output))
+	while (fgets(line, sizeof(line), command.output))
 		announce_job(request, line);
 	return real_wait(&command);
 }
@@ -221,8 +247,8 @@ int slurm_start_step(struct slurm_request *request)
 	vector_push(&command.arguments, "/bin/sh");
 	vector_push(&command.arguments, "-c");
 	vector_push(&command.arguments, stub);
-	request_note(
+	err = request_note(
 		request, 0,
 		arena_format(&request->arena, "%s in job %s", request->options.operands[0], job));
-	return request_run(request, &command);
+	return err ?: request_run(request, &command);
 }

@@ -186,18 +186,19 @@ static void explain_in_comment(struct task *task, int messages)
 	AUTO(real_clear)
 	struct real_command scontrol = { .name = "scontrol", .stdio = { 0, 1, 1 } };
 	off_t end = lseek(messages, 0, SEEK_END);
-	char text[COMMENT_SIZE_MAX], escaped[TEXT_ESCAPED_SIZE(COMMENT_SIZE_MAX)];
-	ssize_t size = pread(messages, text, sizeof(text), MAX(end - COMMENT_SIZE_MAX, 0));
+	char text[COMMENT_SIZE_MAX + 1] = "";
+	ssize_t size = pread(messages, text, COMMENT_SIZE_MAX, MAX(end - COMMENT_SIZE_MAX, 0));
 	struct failure failure;
 
+	/* The workload chose parts of it, and epilogs are given the comment. */
 	for (ssize_t i = 0; i < size; i++)
-		text[i] = (char)(text[i] == '\n' ? ' ' : text[i]);
-	text_escape(escaped, sizeof(escaped), text, (size_t)MAX(size, 0));
+		if (!text[i] || !strchr(SLURM_NAME_CHARACTERS "/:,", text[i]))
+			text[i] = ' ';
 	vector_push(&scontrol.arguments, "update");
 	vector_push(&scontrol.arguments,
 		    arena_format(&task->arena, "JobId=%s", getenv("SLURM_JOB_ID")));
-	vector_push(&scontrol.arguments, arena_format(&task->arena, "Comment=%s %s",
-						      getenv(SLURM_TAG_VARIABLE), escaped));
+	vector_push(&scontrol.arguments,
+		    arena_format(&task->arena, "Comment=%s %s", getenv(SLURM_TAG_VARIABLE), text));
 	if (!real_start(&scontrol, &failure))
 		real_wait(&scontrol);
 }

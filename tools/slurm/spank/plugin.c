@@ -76,6 +76,10 @@ int slurm_spank_init(spank_t spank, int argc, char **argv)
 	/* salloc and srun must refuse an option that they would not honour. */
 	if (spank_context() != S_CTX_ALLOCATOR || !streq(program_invocation_short_name, "sbatch"))
 		return 0;
+	/* By the time that it calls back, sbatch has read a script from stdin. */
+	for (int i = 1; i < program_argument_count; i++)
+		if (after_prefix(program_arguments[i], "--osbpf-policy"))
+			return take_over(0, NULL, false);
 	return spank_option_register(spank, &options[0]) ||
 			       spank_option_register(spank, &options[1])
 		       ? -1
