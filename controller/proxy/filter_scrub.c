@@ -76,6 +76,7 @@ static void scrub_head(const struct scrub *scrub, struct head *head)
 	uint32_t kept = 0;
 
 	head->reason = scrubbed(scrub, head, head->reason);
+	head->upgrade = scrubbed(scrub, head, head->upgrade);
 	for (uint32_t i = 0; i < head->field_count; i++) {
 		struct field field = head->fields[i];
 
