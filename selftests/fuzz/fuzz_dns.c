@@ -12,8 +12,7 @@
 static struct image *image;
 static struct input asked;
 static unsigned int answers;
-static int client = -1;
-static struct buffer stream;
+static struct peer_socket client;
 
 int LLVMFuzzerInitialize(UNUSED int *argc, UNUSED char ***argv)
 {
@@ -55,7 +54,7 @@ static void on_answer(UNUSED struct dns_asker *asker, const uint8_t *packet, siz
 
 static bool collect(void)
 {
-	return world_receive(&client, &stream);
+	return peer_pump(&client);
 }
 
 static struct input take_message(struct input *messages)
@@ -69,22 +68,22 @@ static void ask_over_tcp(struct input queries, size_t piece_size, const struct o
 
 	require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
 	dns_serve_stream(tenant_find(TENANT), ends[0], flow);
-	client = ends[1];
+	peer_open(&client, ends[1], NULL);
 	for (struct input unsent = queries; unsent.size;) {
 		struct input piece = input_take(&unsent, piece_size);
 
-		send(client, piece.data, piece.size, MSG_NOSIGNAL);
+		buffer_append(&client.sent, piece.data, piece.size);
+		peer_pump(&client);
 		proxy_fixture_turn();
 	}
-	shutdown(client, SHUT_WR);
+	peer_end_stream(&client);
 	world_settle(collect);
-	for (struct input rest = INPUT(stream.data, stream.length); rest.size;) {
+	for (struct input rest = INPUT(client.received.data, client.received.length); rest.size;) {
 		struct input query = take_message(&queries);
 
 		check_answer(query, take_message(&rest));
 	}
-	close_at_scope_end(&client);
-	buffer_clear(&stream);
+	peer_clear(&client);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

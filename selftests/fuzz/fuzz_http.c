@@ -2,8 +2,8 @@
 /*
  * Whole conversations through the proxy, in HTTP/1.1 and HTTP/2. Whatever reaches an upstream
  * parses to requests that the policy allows, a secret goes only where it is bound and never comes
- * back, and all that was taken is released. The input is a digit for the policy, then steps: each
- * is `~`, a letter (see take_step) and any bytes to send.
+ * back, and all that was taken is released. The input is a digit for the policy, one for the
+ * transport, then steps: each is `~`, a letter (see take_step) and any bytes to send.
  */
 #include "common/advisor.h"
 #include "controller/proxy/keyring.h"
@@ -15,6 +15,8 @@
 
 #define PEERS_MAX 8
 #define STEPS_MAX 24
+/* Enough to fill a socket and congest the proxy behind it. */
+#define SENT_MAX (320U << 10)
 #define SECRET "Zq7xW2vK9p"
 /* An upstream sends the secret in place of this. */
 #define SECRET_MARK "$$$$$$$$$$"
@@ -33,18 +35,22 @@ enum policy {
 	POLICY_COUNT,
 };
 
-struct peer_socket {
-	int fd;
-	struct buffer sent, received;
+enum transport {
+	TRANSPORT_PLAIN,
+	TRANSPORT_TLS_TO_HTTP1,
+	TRANSPORT_TLS_TO_HTTP2,
+	TRANSPORT_COUNT,
 };
 
 struct side {
 	struct peer_socket peers[PEERS_MAX];
 	size_t count, current;
+	SSL_CTX *tls[TRANSPORT_COUNT];
 };
 
 static struct tenant_policy policies[POLICY_COUNT];
 static enum policy policy;
+static enum transport transport;
 static struct side clients, upstreams;
 
 static struct image *compile_localhost(const char *const *endpoints, const char *sections)
@@ -104,6 +110,10 @@ int LLVMFuzzerInitialize(UNUSED int *argc, UNUSED char ***argv)
 	const char *const open[] = { "protocol: rest, access: full", NULL };
 
 	world_start_proxy();
+	for (int i = TRANSPORT_TLS_TO_HTTP1; i < TRANSPORT_COUNT; i++) {
+		clients.tls[i] = world_tls_client();
+		upstreams.tls[i] = world_tls_server(i == TRANSPORT_TLS_TO_HTTP2);
+	}
 	policies[POLICY_PLAIN] =
 		(struct tenant_policy){ compile_localhost(judged, ""), make_keyring(false) };
 	policies[POLICY_REDACTING] = (struct tenant_policy){
@@ -179,10 +189,23 @@ static void check_request(struct received_request *request)
 	reached_if(holds(&request->body, "[REDACTED]"), "redaction");
 	reached_if(holds(&request->body, "pinned"), "route");
 	reached_if(holds(&request->fields, "Signature="), "signing");
+	reached_if(holds(&request->fields, "from 2 to 1"), "downgrade");
+	reached_if(holds(&request->fields, "from 1 to 2"), "upgrade");
+	reached_if(request->body.length > BACKLOG_MAX, "bulk");
 	reached_if(streq(target.path, "/gql"), "graphql");
 	reached_if(streq(method, "DELETE"), "mcp");
 	if (request->is_whole && request->body.length)
 		check_body(target.path, &request->body);
+}
+
+static void add_peer(struct side *side, int fd, bool is_plain)
+{
+	if (side->count == PEERS_MAX) {
+		close(fd);
+		return;
+	}
+	side->current = side->count++;
+	peer_open(&side->peers[side->current], fd, is_plain ? NULL : side->tls[transport]);
 }
 
 static bool collect(void)
@@ -190,18 +213,12 @@ static bool collect(void)
 	int fd = accept4(proxy_fixture.listener, NULL, NULL, SOCK_NONBLOCK);
 	bool moved = fd >= 0;
 
-	/* A reset leaves no port waiting. */
 	if (moved)
-		setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
-			   sizeof(struct linger));
-	if (moved && upstreams.count < PEERS_MAX)
-		upstreams.peers[upstreams.current = upstreams.count++].fd = MOVE_FD(fd);
-	close_at_scope_end(&fd);
-
-	for (size_t i = 0; i < upstreams.count; i++)
-		moved |= world_receive(&upstreams.peers[i].fd, &upstreams.peers[i].received);
-	for (size_t i = 0; i < clients.count; i++)
-		moved |= world_receive(&clients.peers[i].fd, &clients.peers[i].received);
+		add_peer(&upstreams, fd, policy == POLICY_ROUTED);
+	for (size_t i = 0; i < PEERS_MAX; i++) {
+		moved |= peer_pump(&upstreams.peers[i]);
+		moved |= peer_pump(&clients.peers[i]);
+	}
 	return moved;
 }
 
@@ -219,25 +236,27 @@ static void add_client(bool to_advisor)
 
 	flow.origin.dialled.port = to_advisor ? ADVISOR_PORT : proxy_fixture.port;
 	flow.origin.flags = policy == POLICY_OBSERVED ? OSBPF_BINDING_AUDIT : 0;
-	if (clients.count < PEERS_MAX)
-		clients.peers[clients.current = clients.count++].fd =
-			proxy_fixture_connect(TENANT, &flow);
+	add_peer(&clients, proxy_fixture_connect(TENANT, &flow), to_advisor);
+	world_settle(collect);
 }
 
-static void send_bytes(struct side *side, struct input bytes, size_t piece_size)
+static void send_bytes(struct side *side, struct input bytes, size_t piece_size, size_t times)
 {
 	struct peer_socket *peer = &side->peers[side->current];
-	size_t start = peer->sent.length;
+	AUTO(buffer_clear) struct buffer text = {};
 	char *mark;
 
-	buffer_append(&peer->sent, bytes.data, bytes.size);
-	while (side == &upstreams && bytes.size &&
-	       (mark = memmem(peer->sent.data + start, bytes.size, SECRET_MARK, strlen(SECRET))))
+	buffer_append(&text, bytes.data, bytes.size);
+	while (side == &upstreams && text.length &&
+	       (mark = memmem(text.data, text.length, SECRET_MARK, strlen(SECRET))))
 		mempcpy(mark, SECRET, strlen(SECRET));
-	for (bytes.data = peer->sent.data + start; bytes.size;) {
+	while (--times && text.length && peer->sent.length < SENT_MAX)
+		buffer_append(&peer->sent, text.data, text.length);
+	for (bytes.data = text.data; bytes.size;) {
 		struct input piece = input_take(&bytes, piece_size);
 
-		send(peer->fd, piece.data, piece.size, MSG_NOSIGNAL);
+		buffer_append(&peer->sent, piece.data, piece.size);
+		peer_pump(peer);
 		if (bytes.size)
 			proxy_fixture_turn();
 	}
@@ -248,7 +267,7 @@ static void take_step(struct input step)
 {
 	uint8_t letter = input_byte(&step);
 	struct side *side = isupper(letter) ? &upstreams : &clients;
-	size_t piece_size = SIZE_MAX;
+	size_t piece_size = SIZE_MAX, times = 1;
 
 	if (!side->count)
 		return;
@@ -263,28 +282,31 @@ static void take_step(struct input step)
 	case 'p': /* In pieces, of as many bytes as the next digit. */
 		piece_size = input_byte(&step) % 16 ?: 1;
 		break;
+	case 'm': /* Many times: two to the power of the next digit. */
+		times <<= input_byte(&step) % 16;
+		break;
+	case 's': /* It stops reading, or starts again. */
+		side->peers[side->current].is_stalled ^= true;
+		break;
 	case 'r': /* After a reload. */
 		load_policy(policy >= POLICY_OBSERVED ? input_byte(&step) % POLICY_COUNT : policy);
 		break;
 	default:
 		break;
 	}
-	send_bytes(side, step, piece_size);
+	send_bytes(side, step, piece_size, times);
 	if (tolower(letter) == 'e') /* Then the end of the stream. */
-		shutdown(side->peers[side->current].fd, SHUT_WR);
+		peer_end_stream(&side->peers[side->current]);
 	if (tolower(letter) == 'x') /* Then it is gone. */
-		close_at_scope_end(&side->peers[side->current].fd);
+		peer_hang_up(&side->peers[side->current]);
 	if (tolower(letter) != 'q') /* Quickly: the next step comes before the proxy's turn. */
 		world_settle(collect);
 }
 
 static void hang_up(struct side *side)
 {
-	for (size_t i = 0; i < side->count; i++) {
-		close_at_scope_end(&side->peers[i].fd);
-		buffer_clear(&side->peers[i].sent);
-		buffer_clear(&side->peers[i].received);
-	}
+	for (size_t i = 0; i < side->count; i++)
+		peer_clear(&side->peers[i]);
 	side->count = side->current = 0;
 }
 
@@ -296,6 +318,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (memmem(data, size, SECRET, strlen(SECRET) / 2))
 		return -1;
 	policy = input_byte(&input) % POLICY_COUNT;
+	transport = input_byte(&input) % TRANSPORT_COUNT;
 	load_policy(policy);
 	add_client(false);
 	input_until(&input, "~");

@@ -2,7 +2,7 @@
 /* What the proxy talks to, for the targets that run it. */
 #pragma once
 
-#include "selftests/fuzz/fuzz.h"
+#include "selftests/fuzz/peer.h"
 #include "selftests/unit/proxy_fixture.h"
 
 #define TENANT PROXY_FIXTURE_TENANT
@@ -15,5 +15,7 @@ void world_start_proxy(void);
 /* Runs the proxy until it falls quiet. `collect` reads what it sent, and says if there was any. */
 void world_settle(bool (*collect)(void));
 
-/* Appends what is waiting, and says if there was any. Closes a socket that has been reset. */
-bool world_receive(int *fd, struct buffer *received);
+/* For peers. A server is trusted as localhost, and chooses HTTP/2 if it is told to and offered it.
+ */
+SSL_CTX *world_tls_client(void);
+SSL_CTX *world_tls_server(bool prefers_http2);

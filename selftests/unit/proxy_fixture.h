@@ -31,4 +31,4 @@ struct osbpf_flow proxy_fixture_flow(const char *host);
 int proxy_fixture_connect(uint32_t tenant, const struct osbpf_flow *flow);
 
 /* Removes the tenant. Once every peer has gone, it must hold nothing. */
-void proxy_fixture_assert_released(uint32_t tenant);
+void proxy_fixture_assert_released(uint32_t id);
