@@ -5,9 +5,11 @@
 #include "controller/proxy/encoding.h"
 #include "policy-compiler/evaluate.h"
 
-/* Each target defines the second, and may define the first. */
-int LLVMFuzzerInitialize(int *argc, char ***argv);
+/* libFuzzer's interface. A target defines the first, and may define the next two. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+int LLVMFuzzerInitialize(int *argc, char ***argv);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t size_max, unsigned int seed);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t size_max);
 
 /* A property. libFuzzer keeps the input that breaks one. */
 #define require(condition) ((condition) ? (void)0 : property_broken(__FILE__, __LINE__, #condition))

@@ -22,6 +22,9 @@ int controller_main(int argc, char **argv);
 #define STATE_DIR "/run"
 #define FILES_MAX 2
 #define REQUESTS_MAX 12
+#define TEXT_MAX 512
+/* All that shows here of a crash in the process that compiles. */
+#define WORKER_DIED " died,"
 /* Is sent in place of `true` as the credential named "key". */
 #define SECRET "Zq7xW2vK9p"
 /* Stands for the id of the first sandbox, which differs from run to run. */
@@ -84,6 +87,7 @@ static void check_reply(const json_t *reply)
 	reached_if(json_get_integer(reply, "address"), "name");
 	reached_if(text && strstr(text, "\"approved\""), "approval");
 	require(text && !strstr(text, SECRET));
+	require(!strstr(text, WORKER_DIED));
 	require(is_printable(json_get_string(reply, "error") ?: ""));
 	check_lines(json_object_get(reply, "notices"));
 	check_lines(json_object_get(reply, "diagnostics"));
@@ -178,8 +182,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	int fds[FILES_MAX];
 	size_t fd_count = 0;
 
-	/* libFuzzer learns it from comparisons. */
-	if (memmem(data, size, SECRET, strlen(SECRET) / 2))
+	/* libFuzzer learns these from comparisons. */
+	if (memmem(data, size, SECRET, strlen(SECRET) / 2) || memmem(data, size, WORKER_DIED, strlen(WORKER_DIED)))
 		return -1;
 	while (input.size && fd_count < FILES_MAX) {
 		struct input text = input_until(&input, "\n====\n");
@@ -193,4 +197,57 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	clear_state();
 	require(proxy_link_pid(controller.proxy) == proxy);
 	return 0;
+}
+
+/* A run is slow, and most changes to bytes only break the JSON. So most change one value instead. */
+
+static json_t *mutate_text(const char *text)
+{
+	char room[TEXT_MAX];
+	size_t size = strnlen(text, sizeof(room));
+
+	memcpy(room, text, size);
+	return json_stringn(room, LLVMFuzzerMutate((uint8_t *)room, size, sizeof(room)));
+}
+
+/* Returns a new value, or NULL to have it left out. */
+static json_t *mutate_value(json_t *value, unsigned int *seed)
+{
+	static const char *const others[] = { "null", "true", "-1", "0", "4294967296", "0.5", "\"\"", "\"\\u001b\"", "[]", "{}", "[null]", "[{}]", "" };
+	size_t count = json_object_size(value) + json_array_size(value);
+	size_t chosen = (size_t)rand_r(seed) % (count ?: 1);
+	const char *key;
+	json_t *member;
+
+	if (json_is_string(value) && rand_r(seed) % 2)
+		return mutate_text(json_string_value(value));
+	if (!count || rand_r(seed) % 4 == 0)
+		return json_loads(others[(size_t)rand_r(seed) % ARRAY_SIZE(others)], JSON_DECODE_ANY, NULL);
+	if (json_is_array(value))
+		json_array_set_new(value, chosen, mutate_value(json_array_get(value, chosen), seed));
+	json_object_foreach(value, key, member) {
+		if (chosen--)
+			continue;
+		if (json_object_set_new(value, key, mutate_value(member, seed)))
+			json_object_del(value, key);
+		break;
+	}
+	return json_incref(value);
+}
+
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t size_max, unsigned int seed)
+{
+	const uint8_t *before = memrchr(data, '\n', (size_t)rand_r(&seed) % (size + 1));
+	size_t start = before ? (size_t)(before + 1 - data) : 0;
+	struct input rest = INPUT(data + start, size - start), line = input_until(&rest, "\n");
+	AUTO(json_decref) json_t *request = json_loadb(line.data, line.size, 0, NULL);
+	AUTO(json_decref) json_t *changed = request ? mutate_value(request, &seed) : NULL;
+	AUTO(free) char *text = json_dumps(changed, JSON_COMPACT);
+	size_t length = text ? strlen(text) : 0;
+
+	if (!text || size - line.size + length > size_max)
+		return LLVMFuzzerMutate(data, size, size_max);
+	memmove(data + start + length, line.data + line.size, size - start - line.size);
+	memcpy(data + start, text, length);
+	return size - line.size + length;
 }
