@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include <linux/ioctl.h>
+#include <linux/nvme_ioctl.h>
 #include <linux/types.h>
 
 /* Components in the path of a rule. Files may lie much deeper. */
@@ -18,6 +20,11 @@
 /* Two arrays spare most opens a hash look-up each. Whatever they lack is in the hash maps. */
 #define OSBPF_HOT_PAGES 64
 #define OSBPF_SHORTCUTS 4096
+
+/* Through these a character device reads and writes a disk. The first is SG_IO. */
+#define OSBPF_RAW_DISK_IOCTLS                                                                      \
+	0x2285, NVME_IOCTL_SUBMIT_IO, NVME_IOCTL_IO_CMD, NVME_IOCTL_IO64_CMD,                      \
+		NVME_IOCTL_IO64_CMD_VEC
 
 /* An edge's `from` is 0 in a free slot, and its `to` is 0 when no rule lies further down. */
 #define OSBPF_ROOT_NODE 1
@@ -94,8 +101,8 @@ struct osbpf_abstract_key {
 
 /* The key of osbpf_spared, numbered as in /proc/PID/fdinfo. Its value is rights. */
 struct osbpf_spared_key {
-	__u32 sandbox;
-	__u32 mount;
+	__u64 cgroup; /* the binding's */
+	__u64 mount;
 	__u64 inode;
 };
 

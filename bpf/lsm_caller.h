@@ -57,6 +57,7 @@ struct caller {
 	OPERATION(BPF, "bpf", PROCESS)                                                             \
 	OPERATION(PERF, "perf", PROCESS)                                                           \
 	OPERATION(KERNEL_LOG, "kernel-log", PROCESS)                                               \
+	OPERATION(RAW_DISK, "raw-disk", PROCESS)                                                   \
 	OPERATION(KEYRING, "keyring", PROCESS)                                                     \
 	OPERATION(HOST_IPC, "host-ipc", PROCESS)                                                   \
 	OPERATION(IO_URING, "io_uring", PROCESS)                                                   \
@@ -128,13 +129,14 @@ struct cgroup_search {
 	address_t cgroup;
 	__u64 level;
 	__u64 found;
+	__u64 found_id;
 };
 
 /* It goes on after a find: as in binding_of_current(), the outermost binding holds. */
 VERIFIED_ONCE int cgroup_search_step(struct cgroup_search *search)
 {
 	const struct osbpf_instance *instance = instance_get();
-	__u64 level, id;
+	__u64 level, id, binding;
 
 	if (!search || !instance)
 		return LOOP_BREAK;
@@ -143,8 +145,11 @@ VERIFIED_ONCE int cgroup_search_step(struct cgroup_search *search)
 		if (!(instance->cgroup_levels << (OSBPF_CGROUP_LEVELS_MAX - 1 - level)))
 			return LOOP_BREAK;
 		id = READ(kernfs_node___lsm, READ(cgroup___lsm, search->cgroup, kn), id);
-		if (may_be_bound(instance, id))
-			search->found = binding_of_id(id) ?: search->found;
+		binding = may_be_bound(instance, id) ? binding_of_id(id) : 0;
+		if (binding) {
+			search->found = binding;
+			search->found_id = id;
+		}
 	}
 	/* A cgroup starts with its `self`. */
 	search->cgroup = READ(cgroup___lsm, search->cgroup, self.parent);
@@ -153,14 +158,25 @@ VERIFIED_ONCE int cgroup_search_step(struct cgroup_search *search)
 
 LOOP_CALLBACK(cgroup_search_next, cgroup_search_step)
 
-/* As binding_of_id(), for the cgroup and those above it. */
-VERIFIED_ONCE __u64 cgroup_binding(address_t cgroup)
+static __always_inline struct cgroup_search cgroup_search_run(address_t cgroup)
 {
 	struct cgroup_search search = { .cgroup = cgroup,
 					.level = READ32(cgroup___lsm, cgroup, level) };
 
 	bpf_loop(search.level, cgroup_search_next, &(void *){ &search }, 0);
-	return search.found;
+	return search;
+}
+
+/* As binding_of_id(), for the cgroup and those above it. */
+VERIFIED_ONCE __u64 cgroup_binding(address_t cgroup)
+{
+	return cgroup_search_run(cgroup).found;
+}
+
+/* The id of the cgroup whose binding holds for the task. */
+VERIFIED_ONCE __u64 current_bound_cgroup(void)
+{
+	return cgroup_search_run(task_cgroup(current_task())).found_id;
 }
 
 #if LSM_DIRECT_READS

@@ -29,10 +29,10 @@ VERIFIED_ONCE int descriptor_is_refused(const struct caller *caller, address_t f
 	if (!caller || !rights)
 		return !caller;
 	if (dentry_magic(path_dentry(path)) == SOCKFS_MAGIC)
-		return !is_spared(caller, file, 0) &&
+		return !socket_is_spared(file) &&
 		       socket_is_refused(caller, READ(file___lsm, file, private_data));
 	finding = judge(caller, path_mount(path), path_dentry(path));
-	if (!grants(finding, rights) && !is_spared(caller, file, rights) &&
+	if (!grants(finding, rights) && !is_spared(file, rights) &&
 	    refuse(caller, content_operation(rights), path_mount(path), path_dentry(path), finding))
 		return true;
 	if (rights & OSBPF_RIGHT_READ && finding & FOUND_TAINT)
@@ -131,6 +131,17 @@ static __always_inline bool ioctl_only_looks(__u32 command)
 	}
 }
 
+static __always_inline bool ioctl_reaches_disk(__u32 command)
+{
+	const __u32 commands[] = { OSBPF_RAW_DISK_IOCTLS };
+
+#pragma clang loop unroll(full)
+	for (__u32 i = 0; i < sizeof(commands) / sizeof(*commands); i++)
+		if (command == commands[i])
+			return true;
+	return false;
+}
+
 static __always_inline int decide_ioctl(__u64 *context)
 {
 	const __u32 command = context[1];
@@ -143,6 +154,8 @@ static __always_inline int decide_ioctl(__u64 *context)
 		return 0;
 	if (command == TIOCSTI || command == TIOCLINUX)
 		return forbid(&caller, OP_TERMINAL_INPUT, command, 0);
+	if (ioctl_reaches_disk(command))
+		return forbid(&caller, OP_RAW_DISK, command, 0);
 	/* These aim SIGIO, and the process id is in memory that another thread can change. */
 	if (command == IOCTL_FILE_SET_OWNER || command == IOCTL_SOCKET_SET_GROUP)
 		return forbid(&caller, OP_SIGNAL, 0, 0);
@@ -162,8 +175,7 @@ static __always_inline int decide_ioctl(__u64 *context)
 		finding = withhold(finding, OSBPF_RIGHT_WRITE);
 	if (S_ISREG(mode) || S_ISDIR(mode)
 		    ? finding & OSBPF_RIGHT_WRITE
-		    : grants(finding, file_rights(file) ?: RIGHTS_READ_WRITE) ||
-			      is_spared(&caller, file, 0))
+		    : grants(finding, file_rights(file) ?: RIGHTS_READ_WRITE) || is_spared(file, 0))
 		return 0;
 	return refuse(&caller, OP_IOCTL, path_mount(path), path_dentry(path), finding);
 }

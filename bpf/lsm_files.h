@@ -4,6 +4,7 @@
 
 #include "bpf/lsm_judge.h"
 
+#include <linux/fcntl.h>
 #include <linux/fs.h>
 
 /* Defines a program. With several on one hook, the kernel stops at the first refusal. */
@@ -15,19 +16,53 @@ static __always_inline __u32 rights_of_open(__u32 mode)
 	return mode & RIGHTS_READ_WRITE ?: RIGHTS_READ_WRITE;
 }
 
-/* Settles the commonest case, an ordinary file that a rule grants, in few instructions. */
+/*
+ * Settles the commonest case, an ordinary file that a rule grants, in few instructions. Of the
+ * `obstacles`, the finding must have none.
+ */
+static __always_inline bool is_plainly_granted(const struct caller *caller,
+					       struct task_struct___lsm *current,
+					       struct vfsmount___lsm *mount,
+					       struct dentry___lsm *dentry, __u32 rights,
+					       __u32 obstacles)
+{
+#if LSM_DIRECT_READS
+	const finding_t finding = walk_quickly(caller, current, mount, dentry);
+
+	return (finding & (rights | obstacles | RIGHTS_CONDITIONAL | FOUND_TAINT)) == rights;
+#else
+	return false;
+#endif
+}
+
 static __always_inline bool open_is_plainly_granted(const struct caller *caller,
 						    struct task_struct___lsm *current,
 						    struct file___lsm *file)
 {
 #if LSM_DIRECT_READS
-	const finding_t finding =
-		walk_quickly(caller, current, file->f_path.mnt, file->f_path.dentry);
-	const __u32 rights = rights_of_open(file->f_mode);
+	const __u32 mode = file->f_mode;
 
-	return (finding & (rights | RIGHTS_CONDITIONAL | FOUND_TAINT)) == rights &&
-	       !S_ISBLK(file->f_inode->i_mode) &&
-	       !is_kernel_interface(file->f_inode->i_sb->s_magic);
+	/* This very call has made the file, and so has just passed osbpf_create. */
+	if ((mode & (FMODE_CREATED | RIGHTS_READ_WRITE)) == (FMODE_CREATED | FMODE_WRITE) &&
+	    (file->f_flags & (O_CREAT | O_EXCL)) == (O_CREAT | O_EXCL))
+		return true;
+	return is_plainly_granted(caller, current, file->f_path.mnt, file->f_path.dentry,
+				  rights_of_open(mode), 0) &&
+	       !file->f_inode->i_rdev && !is_kernel_interface(file->f_inode->i_sb->s_magic);
+#else
+	return false;
+#endif
+}
+
+static __always_inline bool name_is_plainly_granted(const struct caller *caller,
+						    struct task_struct___lsm *current,
+						    struct path___lsm *directory,
+						    struct dentry___lsm *dentry)
+{
+#if LSM_DIRECT_READS
+	return is_plainly_granted(caller, current, directory->mnt, dentry, OSBPF_RIGHT_WRITE,
+				  RIGHTS_OF_ONE_NAME) &&
+	       !is_kernel_interface(dentry->d_sb->s_magic);
 #else
 	return false;
 #endif
@@ -103,26 +138,44 @@ static __always_inline bool name_may_change(finding_t finding, __u32 obstacles)
 	return (finding & (OSBPF_RIGHT_WRITE | obstacles)) == OSBPF_RIGHT_WRITE;
 }
 
+VERIFIED_ONCE int name_is_refused(const struct caller *caller, address_t directory,
+				  address_t dentry, enum operation operation, __u32 obstacles)
+{
+	const address_t mount = path_mount(directory);
+	finding_t finding;
+
+	if (!caller)
+		return true;
+	/* No name can be made or removed there, but `> /dev/stderr` asks before it looks. */
+	if (dentry_magic(dentry) == PROC_SUPER_MAGIC)
+		return false;
+	finding = judge(caller, mount, dentry);
+	return !name_may_change(finding, obstacles) &&
+	       refuse(caller, operation, mount, dentry, finding);
+}
+
 /* For the hooks that take a directory's path and a dentry in it. */
 static __always_inline int decide_name(__u64 *context, enum operation operation, __u32 obstacles)
 {
-	address_t mount, dentry;
 	struct caller caller;
-	finding_t finding;
 
-	if (!caller_find(&caller))
-		return 0;
-	mount = path_mount(ARGUMENT(context, 0));
-	dentry = ARGUMENT(context, 1);
-	finding = judge(&caller, mount, dentry);
-	return name_may_change(finding, obstacles)
-		       ? 0
-		       : refuse(&caller, operation, mount, dentry, finding);
+	return caller_find(&caller) && name_is_refused(&caller, ARGUMENT(context, 0),
+						       ARGUMENT(context, 1), operation, obstacles)
+		       ? -EACCES
+		       : 0;
 }
 
 HOOK(path_mknod, osbpf_create)
 {
-	return decide_name(context, OP_CREATE, 0);
+	struct task_struct___lsm *current = current_task_typed();
+	struct caller caller;
+
+	if (!caller_find_fast(&caller, current) ||
+	    name_is_plainly_granted(&caller, current, (void *)context[0], (void *)context[1]))
+		return 0;
+	return name_is_refused(&caller, ARGUMENT(context, 0), ARGUMENT(context, 1), OP_CREATE, 0)
+		       ? -EACCES
+		       : 0;
 }
 
 HOOK(path_mkdir, osbpf_mkdir)
@@ -236,18 +289,33 @@ static __always_inline bool is_nameless(address_t dentry)
 	return table && READ(dentry_operations___lsm, table, d_dname);
 }
 
+static __always_inline address_t file_just_opened(void)
+{
+	const address_t files = current_files();
+
+	return file_of_descriptor(files, READ32(files_struct___lsm, files, next_fd) - 1);
+}
+
 /*
- * The mount of the descriptor that the task opened last, if that is of this dentry; else 0. It is
- * read twice, since another thread may close it meanwhile.
+ * The mount of the task's latest descriptor, if that is of this dentry; else 0. It is read twice,
+ * since another thread may close it meanwhile.
  */
 VERIFIED_ONCE address_t mount_just_opened(address_t dentry)
 {
-	const address_t files = current_files();
-	const address_t path = file_path(
-		file_of_descriptor(files, READ32(files_struct___lsm, files, next_fd) - 1));
+	const address_t path = file_path(file_just_opened());
 	const address_t mount = path_mount(path);
 
 	return path_dentry(path) == dentry && path_mount(path) == mount ? mount : 0;
+}
+
+/* Likewise, whether that descriptor is of this dentry and open for writing. */
+static __always_inline bool is_being_written(address_t dentry)
+{
+	const address_t file = file_just_opened();
+
+	return READ32(file___lsm, file, f_mode) & FMODE_WRITE &&
+	       path_dentry(file_path(file)) == dentry &&
+	       READ32(file___lsm, file, f_mode) & FMODE_WRITE;
 }
 
 /* For the hooks that get no mount. Whoever holds a file by a writable name may change it. */
@@ -257,6 +325,10 @@ static __always_inline int decide_attribute(address_t dentry, enum operation ope
 	finding_t finding;
 
 	if (!caller_find(&search.caller))
+		return 0;
+	/* Under `run`, a descriptor was judged when it was opened, and only a mark closes it. */
+	if (operation == OP_SET_TIMES && !caller_is_attached(&search.caller) &&
+	    !search.caller.marks && is_being_written(dentry))
 		return 0;
 	search.chosen = mount_just_opened(dentry);
 	search.finding = search.chosen ? walk(&search.caller, search.chosen, dentry) : NO_ANSWER;

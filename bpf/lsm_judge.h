@@ -4,6 +4,7 @@
 
 #include "bpf/lsm_path.h"
 
+#include <linux/major.h>
 #include <linux/stat.h>
 
 #define SPARED_MAX 16384
@@ -49,6 +50,15 @@ static __always_inline bool is_kernel_interface(__u64 magic)
 	default:
 		return false;
 	}
+}
+
+static __always_inline bool is_raw_disk(address_t inode)
+{
+	const __u32 mode = inode_mode(inode);
+
+	return S_ISBLK(mode) ||
+	       (S_ISCHR(mode) &&
+		READ32(inode___lsm, inode, i_rdev) >> MINOR_BITS == SCSI_GENERIC_MAJOR);
 }
 
 static __always_inline address_t current_ipc(void)
@@ -164,7 +174,7 @@ VERIFIED_ONCE finding_t refine(const struct caller *caller, address_t mount, add
 		finding = (finding & ~OSBPF_RIGHT_WRITE) | FOUND_CLOSED;
 	if (magic == MQUEUE_MAGIC)
 		return refine_queue(caller, dentry, finding);
-	if (magic == BPF_FS_MAGIC || S_ISBLK(inode_mode(inode)))
+	if (magic == BPF_FS_MAGIC || is_raw_disk(inode))
 		return withhold(finding, RIGHTS_READ_WRITE);
 	if (magic == PROC_SUPER_MAGIC)
 		return refine_proc(caller, inode, finding);
@@ -203,10 +213,10 @@ VERIFIED_ONCE int note_reading(const struct caller *caller, address_t path, find
 }
 
 /* Whether the file was stdio, with these rights, when its process was attached. */
-static __always_inline bool is_spared(const struct caller *caller, address_t file, __u32 rights)
+VERIFIED_ONCE int is_spared(address_t file, __u32 rights)
 {
 	const struct osbpf_spared_key key = {
-		.sandbox = caller->sandbox,
+		.cgroup = current_bound_cgroup(),
 		.mount = READ32(mount___lsm, path_mount(file_path(file)), mnt_id),
 		.inode = READ(inode___lsm, file_inode(file), i_ino),
 	};
@@ -226,7 +236,7 @@ VERIFIED_ONCE int is_stdio(const struct caller *caller, address_t dentry, __u32 
 
 		if (file && path_dentry(file_path(file)) == dentry &&
 		    grants(READ32(file___lsm, file, f_mode), rights) &&
-		    (!caller_is_attached(caller) || is_spared(caller, file, rights)))
+		    (!caller_is_attached(caller) || is_spared(file, rights)))
 			return true;
 	}
 	return false;

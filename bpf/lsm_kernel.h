@@ -34,7 +34,8 @@ struct dentry___lsm {
 		} seqcount;
 	} d_seq;
 	struct dentry___lsm *d_parent;
-	void *d_inode, *d_op, *d_sb;
+	struct super_block___lsm *d_sb;
+	void *d_inode, *d_op;
 	struct qstr d_name;
 };
 
@@ -69,6 +70,7 @@ struct super_block___lsm {
 
 struct inode___lsm {
 	unsigned short i_mode;
+	__u32 i_rdev;
 	unsigned long i_ino;
 	struct super_block___lsm *i_sb;
 	void *i_private;
@@ -262,6 +264,7 @@ static volatile __u64 opaque_zero;
 #define MAY_READ 0x4
 #define FMODE_READ 0x1
 #define FMODE_WRITE 0x2
+#define FMODE_CREATED 0x100000
 #define OPEN_FOR_EXEC 0x20 /* __FMODE_EXEC, in f_flags */
 #define ATTR_SIZE 0x8
 #define ATTR_TIMES 0x30
@@ -270,6 +273,8 @@ static volatile __u64 opaque_zero;
 #define PF_IO_WORKER 0x10
 #define CAP_OPT_NOAUDIT 0x2
 #define PROC_IPC_INIT_INO 0xefffffffU
+#define MINOR_BITS 20
+#define SOCKET_STREAM 1
 #define SOCKET_DATAGRAM 2
 #define MQUEUE_MAGIC 0x19800202
 #define CONFIGFS_MAGIC 0x62656570

@@ -72,6 +72,18 @@ static __always_inline struct admitted_key admitted_key(const struct caller *cal
 	return (struct admitted_key){ unix_address(sock), caller->sandbox };
 }
 
+/* Apart, because Linux 6.1 has no room on the stack for the key and a record at once. */
+VERIFIED_ONCE int abstract_is_listed(__u32 generation, address_t name, __u64 length)
+{
+	struct osbpf_abstract_key key = { .generation = generation };
+
+	if (length >= sizeof(key.name))
+		return false;
+	bpf_probe_read_kernel(key.name, length, (void *)name);
+	/* A name that ends in a NUL is another name, though its key is the same. */
+	return PEEK(__u8, name + length - 1) && bpf_map_lookup_elem(&osbpf_abstract, &key);
+}
+
 /* An unnamed socket comes here too, and is refused. */
 VERIFIED_ONCE int abstract_is_refused(const struct caller *caller, address_t address)
 {
@@ -79,18 +91,14 @@ VERIFIED_ONCE int abstract_is_refused(const struct caller *caller, address_t add
 	const address_t name = address + OFFSET(unix_address___lsm, name[0].sun_path) + 1;
 	__u64 length = address + OFFSET(unix_address___lsm, name) +
 		       READ32(unix_address___lsm, address, len) - name;
-	struct osbpf_abstract_key key = {};
 	struct scratch *scratch;
 
 	if (!caller)
 		return true;
 	barrier_var(length);
-	if (length >= sizeof(key.name))
+	if (length >= OSBPF_ABSTRACT_NAME_SIZE)
 		return refusal_log(caller, &refusal);
-	key.generation = caller->generation;
-	bpf_probe_read_kernel(key.name, length, (void *)name);
-	/* A name that ends in a NUL is another name, though its key is the same. */
-	if (PEEK(__u8, name + length - 1) && bpf_map_lookup_elem(&osbpf_abstract, &key)) {
+	if (abstract_is_listed(caller->generation, name, length)) {
 		if (!caller->marks)
 			return false;
 		refusal.reason = OSBPF_REASON_MARK;
@@ -196,6 +204,16 @@ static __always_inline bool unix_link_is_refused(const struct caller *caller, ad
 static __always_inline int socket_family(address_t socket)
 {
 	return READ16(sock___lsm, READ(socket___lsm, socket, sk), __sk_common.skc_family);
+}
+
+/* Not even as stdio may a socket name a new peer in each send, unless the unix hooks see that. */
+VERIFIED_ONCE int socket_is_spared(address_t file)
+{
+	const address_t socket = READ(file___lsm, file, private_data);
+
+	return (READ16(socket___lsm, socket, type) == SOCKET_STREAM ||
+		socket_family(socket) == FAMILY_UNIX) &&
+	       is_spared(file, 0);
 }
 
 /* For a socket that may be older than the confinement, or was passed in. */

@@ -156,14 +156,14 @@ int survey_files(const struct attachment *attachment)
 	return 0;
 }
 
-static int spare_descriptor(const struct attachment *attachment, pid_t pid, int number)
+static int spare_descriptor(const struct process *process, int number)
 {
 	char link[sizeof("/proc/2147483647/fd/0")];
 	AUTO(close) int fd = -1;
 	struct stat status;
 	int flags;
 
-	snprintf(link, sizeof(link), "/proc/%d/fd/%c", pid, '0' + number);
+	snprintf(link, sizeof(link), "/proc/%d/fd/%c", process->pid, '0' + number);
 	fd = open(link, O_PATH | O_CLOEXEC);
 	if (fd < 0 || lstat(link, &status) < 0)
 		return errno == ENOENT || errno == ESRCH ? 0 : -errno;
@@ -171,8 +171,7 @@ static int spare_descriptor(const struct attachment *attachment, pid_t pid, int 
 		flags = O_RDONLY;
 	else
 		flags = status.st_mode & S_IRUSR ? O_RDWR : O_WRONLY;
-	return lsm_spare_descriptor(kernel_lsm(controller.kernel), attachment->sandbox->id, fd,
-				    flags);
+	return lsm_spare_descriptor(kernel_lsm(controller.kernel), process->cgroup_id, fd, flags);
 }
 
 int survey_spare_stdio(const struct attachment *attachment)
@@ -180,7 +179,7 @@ int survey_spare_stdio(const struct attachment *attachment)
 	PROCESS_FOREACH(&attachment->processes, process)
 	{
 		for (int number = STDIN_FILENO; number <= STDERR_FILENO; number++) {
-			int err = spare_descriptor(attachment, process->pid, number);
+			int err = spare_descriptor(process, number);
 
 			if (err)
 				return request_fail(attachment->request, err,

@@ -226,14 +226,17 @@ void kernel_unbind(struct kernel *kernel, uint64_t cgroup, const char *path)
 	struct detached detached = { .direct_map = kernel_map(kernel, MAP_DIRECT) };
 	struct osbpf_attachment attachment;
 	struct osbpf_binding binding;
+	const bool was_bound = binding_read(kernel, cgroup, &binding) == 0;
 
-	if (binding_read(kernel, cgroup, &binding) == 0) {
+	if (was_bound) {
 		lsm_forget_binding(kernel->lsm, cgroup);
 		bpf_map_delete_elem(kernel_map(kernel, MAP_CGROUPS), &cgroup);
 		hints_change(kernel, &binding, -1);
 		if (has_old_files(&binding))
 			watch_only_if_needed(kernel);
 	}
+	if (!was_bound || has_old_files(&binding))
+		lsm_forget_descriptors(kernel->lsm, cgroup);
 	if (fd < 0 || bpf_map_lookup_elem(kernel_map(kernel, MAP_ATTACHED), &cgroup, &attachment))
 		return;
 	detach_programs(kernel, fd);
@@ -258,6 +261,7 @@ static bool count_or_drop(const void *key, void *context)
 	if (binding_read(stock->kernel, cgroup, &binding) ||
 	    cgroup_path_of(cgroup, path) == -ESTALE) {
 		lsm_forget_binding(stock->kernel->lsm, cgroup);
+		lsm_forget_descriptors(stock->kernel->lsm, cgroup);
 		return true;
 	}
 	lsm_note_binding(stock->kernel->lsm, &binding);

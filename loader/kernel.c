@@ -188,8 +188,6 @@ void kernel_sandbox_remove(struct kernel *kernel, uint32_t id)
 	__atomic_store_n(&sandbox->row->id, 0, __ATOMIC_SEQ_CST);
 	forget_reads(kernel, id, sandbox->row->marks);
 	sandbox_untrack(&kernel->sandboxes[id % OSBPF_SANDBOXES_MAX], true);
-	if (kernel->lsm)
-		lsm_forget_sandbox(kernel->lsm, id);
 	sweeper_settle(kernel->sweeper);
 }
 

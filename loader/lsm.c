@@ -293,10 +293,10 @@ int lsm_watch_descriptors(struct lsm *lsm, bool on, struct failure *failure)
 	return 0;
 }
 
-int lsm_spare_descriptor(struct lsm *lsm, uint32_t sandbox, int fd, int flags)
+int lsm_spare_descriptor(struct lsm *lsm, uint64_t cgroup, int fd, int flags)
 {
 	const int table = lsm->tables[TABLE_SPARED], mode = flags & O_ACCMODE;
-	struct osbpf_spared_key key = { .sandbox = sandbox };
+	struct osbpf_spared_key key = { .cgroup = cgroup };
 	AUTO(free) char *info = NULL;
 	const char *mount, *inode;
 	char path[PATH_MAX];
@@ -321,13 +321,14 @@ int lsm_spare_descriptor(struct lsm *lsm, uint32_t sandbox, int fd, int flags)
 	return bpf_map_update_elem(table, &key, &rights, BPF_ANY);
 }
 
-static bool belongs_to(const void *key, void *sandbox)
+static bool belongs_to(const void *key, void *cgroup)
 {
-	return ((const struct osbpf_spared_key *)key)->sandbox == *(const uint32_t *)sandbox;
+	return ((const struct osbpf_spared_key *)key)->cgroup == *(const uint64_t *)cgroup;
 }
 
-int lsm_forget_sandbox(struct lsm *lsm, uint32_t sandbox)
+void lsm_forget_descriptors(struct lsm *lsm, uint64_t cgroup)
 {
-	return rows_visit(lsm->tables[TABLE_SPARED], sizeof(struct osbpf_spared_key), belongs_to,
-			  &sandbox);
+	if (lsm)
+		rows_visit(lsm->tables[TABLE_SPARED], sizeof(struct osbpf_spared_key), belongs_to,
+			   &cgroup);
 }

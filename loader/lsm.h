@@ -45,11 +45,11 @@ void lsm_forget_binding(struct lsm *lsm, uint64_t cgroup);
 int lsm_watch_descriptors(struct lsm *lsm, bool on, struct failure *failure);
 
 /*
- * Lets a sandbox go on using the file behind `fd`, in the access mode `flags` (O_RDONLY and so
+ * Lets a binding go on using the file behind `fd`, in the access mode `flags` (O_RDONLY and so
  * on), through descriptors that it already has. For the stdio of attached processes; `fd` may be
  * an O_PATH descriptor of /proc/PID/fd/N.
  */
-int lsm_spare_descriptor(struct lsm *lsm, uint32_t sandbox, int fd, int flags);
+int lsm_spare_descriptor(struct lsm *lsm, uint64_t cgroup, int fd, int flags);
 
-/* Drops what lsm_spare_descriptor() recorded, when the sandbox is removed. */
-int lsm_forget_sandbox(struct lsm *lsm, uint32_t sandbox);
+/* Drops what lsm_spare_descriptor() recorded, bound or not. Accepts a NULL `lsm`. */
+void lsm_forget_descriptors(struct lsm *lsm, uint64_t cgroup);

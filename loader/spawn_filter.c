@@ -2,6 +2,8 @@
 /* Builds the filter of spawn_syscalls.h. Apart, so that the monitor does not load libseccomp. */
 #include "loader/spawn_syscalls.h"
 
+#include "bpf/abi_files.h"
+
 #include <linux/btrfs.h>
 #include <linux/netlink.h>
 #include <sched.h>
@@ -38,7 +40,8 @@ static int add_refusals(scmp_filter_ctx filter)
 					   BTRFS_IOC_SNAP_CREATE,
 					   BTRFS_IOC_SNAP_CREATE_V2,
 					   BTRFS_IOC_SNAP_DESTROY,
-					   BTRFS_IOC_SNAP_DESTROY_V2 };
+					   BTRFS_IOC_SNAP_DESTROY_V2,
+					   OSBPF_RAW_DISK_IOCTLS };
 	int err = 0;
 
 	for (size_t i = 0; !err && i < ARRAY_SIZE(ioctls); i++)

@@ -3,10 +3,11 @@
 
 #include "loader/monitor/monitor.h"
 
+#include <linux/major.h>
 #include <sys/sysmacros.h>
 
 #define WAY_MODE 0111
-#define MEMORY_DEVICES 1 /* the major number; these minors are mem, kmem and port */
+/* Of MEM_MAJOR: mem, kmem and port. */
 #define RAW_MEMORY_MINORS (1U << 1 | 1U << 2 | 1U << 4)
 
 int hide_open(const char *path)
@@ -157,11 +158,12 @@ static bool workload_can_open(const char *path, const struct stat *status)
 
 static bool is_raw_device(const char *path, const struct stat *status)
 {
-	unsigned int number = minor(status->st_rdev);
+	unsigned int driver = major(status->st_rdev), number = minor(status->st_rdev);
+	bool is_memory =
+		driver == MEM_MAJOR && number < CHAR_BIT && RAW_MEMORY_MINORS >> number & 1;
 
 	return (S_ISBLK(status->st_mode) ||
-		(S_ISCHR(status->st_mode) && major(status->st_rdev) == MEMORY_DEVICES &&
-		 number < CHAR_BIT && RAW_MEMORY_MINORS >> number & 1)) &&
+		(S_ISCHR(status->st_mode) && (is_memory || driver == SCSI_GENERIC_MAJOR))) &&
 	       workload_can_open(path, status);
 }
 

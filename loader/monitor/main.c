@@ -5,6 +5,7 @@
 #include "loader/monitor/landlock.h"
 #include "loader/monitor/lasting.h"
 #include "loader/monitor/monitor.h"
+#include "loader/monitor/narrowing_watch.h"
 #include "loader/monitor/seal.h"
 #include "loader/monitor/streams.h"
 #include "loader/monitor/supervise.h"
@@ -44,7 +45,7 @@ static int prepare_landlock(void)
 {
 	AUTO(mount_table_clear) struct mount_table mounts = {};
 
-	return seal_view(&mounts) ?: exec_watch_start(&mounts) ?: landlock_build();
+	return seal_view(&mounts) ?: narrowing_watch_start() ?: exec_watch_start(&mounts) ?: landlock_build();
 }
 
 static int prepare_view(void)

@@ -3,6 +3,7 @@
 
 #include "loader/monitor/exec_watch.h"
 #include "loader/monitor/monitor.h"
+#include "loader/monitor/narrowing_watch.h"
 #include "loader/monitor/syscall_watch.h"
 #include "loader/monitor/unix_sockets.h"
 
@@ -19,7 +20,8 @@ enum source {
 	SOURCE_SYSCALLS,
 	SOURCE_SESSION,
 	SOURCE_CHILDREN,
-	SOURCE_COUNT,
+	SOURCE_NARROWING,
+	SOURCE_COUNT = SOURCE_NARROWING + NARROWING_POLL_COUNT,
 };
 
 /* Returns the command's exit status, or STILL_RUNNING. */
@@ -73,8 +75,14 @@ static int wait_for_command(struct workload *workload, int children)
 			[SOURCE_CHILDREN] = { .fd = children, POLLIN },
 		};
 
+		narrowing_watch_prepare(&polls[SOURCE_NARROWING]);
 		if (poll(polls, SOURCE_COUNT, unix_sockets_retry()) <= 0)
 			continue;
+		if (narrowing_watch_check(&polls[SOURCE_NARROWING])) {
+			kill(-1, SIGKILL);
+			monitor_notice("%s", monitor.failure.text);
+			return RUN_EXIT_FAILED;
+		}
 		if (polls[SOURCE_STARTUP].revents) {
 			/* The reason for a failed start comes before the exit status. */
 			workload_hear(workload);
@@ -108,10 +116,11 @@ int supervise(struct workload *workload)
 	else
 		status = wait_for_command(workload, children);
 
-	/* From pid 1, this reaches exactly the processes of its namespace. */
-	while (waitpid(-1, NULL, WNOHANG | __WALL) >= 0) {
+	/* From pid 1, this reaches exactly the processes of its namespace. None can then fork. */
+	if (waitpid(-1, NULL, WNOHANG | __WALL) >= 0) {
 		kill(-1, SIGKILL);
-		waitpid(-1, NULL, __WALL);
+		while (waitpid(-1, NULL, __WALL) >= 0)
+			continue;
 	}
 	return status;
 }

@@ -35,8 +35,8 @@ def main(parts):
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
     print(f"{processor}, {len(os.sched_getaffinity(0))} cores, Linux {os.uname().release}\n\n"
           f"{HEADER}", flush=True)
-    if GUEST_PART in parts:
-        subprocess.run([CHECKOUT / "selftests/guest/run", "--icount", "--timeout=1200", "--",
+    for boot in ([], ["--no-bpf-lsm"]) if GUEST_PART in parts else ():
+        subprocess.run([CHECKOUT / "selftests/guest/run", "--icount", "--timeout=1200", *boot, "--",
                         sys.executable, "-m", "bench", "files"], cwd=CHECKOUT / "selftests",
                        check=True)
     measure_here([part for part in parts if part != GUEST_PART])

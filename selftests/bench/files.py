@@ -4,8 +4,8 @@
 import functools
 import os
 import re
-import shutil
 import statistics
+import tempfile
 import time
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from harness.process import ROOT
 from .lab import milliseconds, nanoseconds
 from .rows import Row, in_turn
 
-BOOT_SETTLE_SECONDS = 30
+SETTLE_SECONDS = 30  # Of the guest's, for the work that follows a boot or a start.
 DIRECTORIES, FILES_EACH = 40, 25
 C_SOURCES = 3
 C_SOURCE = """
@@ -52,8 +52,9 @@ def lay_out_workloads(place):
 
 
 def run_workload(probe, command, clock="time"):
-    if "-xf" in command:
-        shutil.rmtree(f"{command[-1]}/src", ignore_errors=True)
+    if "-xf" in command and (unpacked := Path(command[-1], "src")).exists():
+        # Not deleted: ext4 would then search past each inode that it has just freed.
+        unpacked.rename(tempfile.mkdtemp(dir=unpacked.parent))
     return milliseconds(probe, "succeed", *command, clock=clock)
 
 
@@ -92,7 +93,7 @@ def prepare_guest(lab):
     lay_out_workloads(lab.place)
     for command in WORKLOADS.values():
         copy_into_memory(command)
-    time.sleep(BOOT_SETTLE_SECONDS)
+    time.sleep(SETTLE_SECONDS)
 
 
 def workload_rows(backend, probe, bare):
@@ -122,6 +123,7 @@ def count_bpf_lsm(lab):
     bare_workloads = count_workloads(bystander)
 
     confined = lab.osbpf.sandbox(backend=BPF_LSM).prober()
+    time.sleep(SETTLE_SECONDS)
     ours, beside = count_opens(confined), count_opens(bystander)
     for depth in files:
         yield Row(f"Added to `open`+`close`, BPF-LSM, depth {depth}", "insns",

@@ -2,6 +2,7 @@
 """Unix sockets, and descriptors that were passed in or opened before an attach."""
 
 import errno
+import json
 import os
 import socket
 
@@ -76,8 +77,8 @@ def test_another_sandboxs_socket_is_closed(sandbox, backend, workdir):
     assert_allowed({name: theirs("unix_connect", name).errno for name in names})
 
 
-@ways("attached-root")
-def test_a_passed_descriptor_is_judged_on_arrival(confine, workdir, serve, place):
+@ways(BPF_LSM, "attached-root")
+def test_a_passed_descriptor_is_judged_on_arrival(confine, attached, workdir, serve, place):
     public, secret = place("/data/public", "text"), place("/data/secret", "text")
     broker = serve(workdir / "broker")
     prober = confine(read_only=[public], unix_sockets=[str(workdir / "broker")]).prober()
@@ -89,7 +90,9 @@ def test_a_passed_descriptor_is_judged_on_arrival(confine, workdir, serve, place
             socket.send_fds(peer, [b"x"], [thing.fileno()])
         return prober("fd_receive", channel).errno
 
-    assert passed(open(public)) == 0
+    assert passed(open(os.memfd_create("nameless"))) == 0
+    # The host's mounts are not those of a `run`, so there the file has no path.
+    assert passed(open(public)) == (0 if attached else errno.EACCES)
     assert passed(open(public, "r+")) == errno.EACCES
     assert passed(open(secret)) == errno.EACCES
     assert passed(socket.socket()) == errno.EACCES
@@ -130,10 +133,26 @@ def test_stdio_outlasts_an_attach(sandbox, cgroup, place):
     with open(log, "a") as stderr:
         shell = InCgroup(cgroup).popen("/bin/sh", stderr=stderr)
     assert process.ask(shell, "echo ready") == "ready"
+    with socket.socket(type=socket.SOCK_DGRAM) as udp:
+        udp.bind(("127.0.0.1", 0))
+        udp.connect(udp.getsockname())
+        sender = InCgroup(cgroup).popen("/bin/sh", stderr=udp)
+    assert process.ask(sender, "echo x >&2; echo $?") == "0"
 
-    attach(sandbox(user=ROOT), cgroup)
+    box = sandbox(user=ROOT)
+    attach(box, cgroup)
     assert process.ask(shell, f"echo kept >&2; cat {log} 2>/dev/null; echo $?") == "1"
     assert log.read_text() == "kept\n"
+    assert process.ask(sender, "echo x >&2; echo $?") == "1"  # It could send anywhere.
+
+    def spared():
+        pin = box.osbpf.state_dir / "bpf/osbpf_spared"
+        return json.loads(outside.run("bpftool", "-j", "map", "dump", "pinned", pin,
+                                      user=ROOT).check())
+
+    assert spared()
+    box.verb("detach", "--cgroup", cgroup).check()
+    assert not spared()
 
 
 @pytest.mark.backend(BPF_LSM)

@@ -286,11 +286,15 @@ def test_the_baseline_gives_only_what_is_public(confine, backend, place):
     secret = place("/etc/probe/key", "key", mode=0o600)
     public, closed = place("/etc/probe/public", "text"), place("/etc/probe/closed/file", "text")
     closed.parent.chmod(0o700)
-    refused = [("read", secret), ("read", closed), ("write", public), ("list", "/var/log")]
+    refused = [("read", secret), ("read", closed), ("write", public), ("list", "/var/log"),
+               ("list", "/sys/kernel")]
     assert_allowed(errnos(outside, refused))
 
     check(confine(), backend, refused=refused, also=[errno.ENOENT],
-          allowed=[("read", public), ("read", "/etc/passwd"), ("write", "/dev/null"),
+          allowed=[("read", public), ("read", "/etc/passwd"), ("list", "/usr/lib"),
+                   *(("open", f"/dev/{name}", os.O_RDWR)
+                     for name in ("null", "zero", "full", "random", "urandom")),
+                   ("read", "/etc/resolv.conf"), ("read", "/sys/devices/system/cpu/online"),
                    ("read", "/proc/self/status"), ("write", "/proc/thread-self/comm")])
 
 
@@ -341,3 +345,4 @@ def test_stdio_can_be_opened_again_in_its_own_mode(confine, workdir):
         inside.sh("cat /dev/stdin > /dev/stdout; ! (echo changed > /dev/stdin)",
                   stdin=stdin, stdout=stdout).check()
     assert log.read_text() == source.read_text() == "data"
+    assert inside.box.status()["counters"]["files_denied"] == 1

@@ -28,7 +28,8 @@ def reaching(pid):
             ("read_memory", pid), ("pidfd_getfd", pid), ("renice", pid), ("prlimit", pid),
             *(("read", f"/proc/{pid}/{entry}")
               for entry in ("environ", "cmdline", "root/etc/passwd")),
-            ("open", f"/proc/{pid}/mem", os.O_RDWR), ("list", f"/proc/{pid}/fd")]
+            ("open", f"/proc/{pid}/mem", os.O_RDWR), ("list", f"/proc/{pid}/fd"),
+            ("list", f"/proc/{pid}/cwd")]
 
 
 @ways()
@@ -48,8 +49,9 @@ def test_no_process_outside_is_within_reach(confine, backend, attached):
 def test_its_own_children_are(confine):
     prober = confine().prober()
     child = prober("start_child").value
-    # A tracer is the probe's child, and so a sibling, which Yama may refuse.
-    operations = [each for each in reaching(child) if each[0] != "ptrace"]
+    # The tracer of `ptrace` is the probe's child, and so a sibling, which Yama may refuse.
+    operations = [*(each for each in reaching(child) if each[0] != "ptrace"),
+                  ("trace_child", child)]
 
     assert_allowed({each: prober(*each).errno for each in operations})
 
@@ -68,7 +70,7 @@ def test_one_sandbox_does_not_reach_another(confine, backend, sandbox, cgroup, m
 
 @ways(BPF_LSM, LANDLOCK)
 def test_what_any_user_may_do_to_the_kernel_is_refused(confine, backend):
-    refused = [("unshare", CLONE_NEWUSER),
+    refused = [("unshare", CLONE_NEWUSER), ("disk_command",),
                ("add_key",), ("open_socket", socket.AF_NETLINK.value, socket.SOCK_RAW.value,
                               NETLINK_KOBJECT_UEVENT)]
     assert_allowed(errnos(outside, refused))
@@ -78,6 +80,21 @@ def test_what_any_user_may_do_to_the_kernel_is_refused(confine, backend):
                    ("kernel_log",)],
           allowed=[("open_terminal",), ("shm_create",),
                    ("open_socket", socket.AF_NETLINK.value, socket.SOCK_RAW.value, 0)])
+
+
+@ways()
+def test_no_grant_opens_a_disk(confine, backend, place):
+    """The numbers are of no device that exists, so opening them outside is ENXIO."""
+    devices = place.directory("/dev/probe")
+    kinds = {"block": (stat.S_IFBLK, 60), "scsi": (stat.S_IFCHR, 21), "other": (stat.S_IFCHR, 60)}
+    for name, (kind, major) in kinds.items():
+        os.mknod(devices / name, kind, os.makedev(major, 30000))
+        (devices / name).chmod(0o666)
+    reads = [("read", devices / name) for name in kinds]
+
+    assert list(errnos(outside, reads).values()) == [errno.ENXIO] * 3
+    assert list(errnos(confine(read_write=[devices]), reads).values()) == [
+        errno.EACCES, errno.EACCES, errno.ENXIO]
 
 
 @ways("attached-root")

@@ -13,7 +13,7 @@ import pytest
 
 from harness import LANDLOCK, process, wait_until
 from harness.clients import PYTHON, outside
-from harness.instance import OSBPF, policy, policy_file
+from harness.instance import OSBPF, endpoint, policy, policy_file
 from harness.process import ALICE, BOB, CAROL, OSBPF_GID, ROOT
 
 NOBODY = 65534
@@ -303,6 +303,16 @@ def test_resources_limit_processes_and_memory(sandbox):
     assert limited.sh(grows).returncode == 128 + signal.SIGKILL
 
 
+@pytest.mark.guest("6.12", only=True)
+def test_resources_that_cannot_be_limited_stop_the_run(sandbox, cgroup):
+    box, undelegated = sandbox(resources={"pids": 6}), cgroup.child("above").child("caller")
+    refused = box.run("echo", "ran", cgroup=undelegated)
+    assert (refused.returncode, refused.stdout) == (125, ""), refused
+    assert "resources.pids needs the pids controller" in refused.stderr
+    cgroup.delegate_controllers()
+    assert box.run("echo", "ran", cgroup=undelegated).check() == "ran\n"
+
+
 @pytest.mark.backend()
 def test_tmp_is_private_but_for_what_the_policy_names(sandbox, place):
     hidden, shown = place("/tmp/hidden", "h"), place("/tmp/project/data/shown", "s")
@@ -364,6 +374,28 @@ def test_mount_shows_a_directory_under_the_policys_name(sandbox, place):
     box.sh("cp /opt/data/vcfs/a.vcf /out; ! touch /opt/data/vcfs/a.vcf").check()
     assert (results / "a.vcf").read_text() == "v"
     assert not Path("/opt/data").exists()
+
+
+def test_binary_says_where_a_listed_program_is(sandbox, internet):
+    site = internet.site("api.example")
+    fields = dict(endpoints=[endpoint(site, access="full")], binaries=["/opt/image/curl"])
+    assert sandbox(**fields).run("curl", "-s", site.url).returncode != 0
+    sandbox(**fields, args=["--binary", "/opt/image/curl=/usr/bin/curl"]).run(
+        "curl", "-sf", site.url).check()
+    assert site.seen == ["GET /"]
+
+
+def test_a_grant_that_has_gone_stops_a_hard_requirement(osbpf, place):
+    granted = place.directory("/srv/data")
+    lenient, strict = (
+        osbpf.sandbox(read_only=[granted], landlock={"compatibility": mode}, backend=LANDLOCK)
+        for mode in ("best_effort", "hard_requirement"))
+    try:
+        strict.run("true").check()
+        granted.rmdir()
+        assert [box.run("true").returncode for box in (lenient, strict)] == [0, 125]
+    finally:
+        osbpf.unload_sandboxes()
 
 
 def test_a_mount_gives_no_more_than_the_caller_has(osbpf, place):

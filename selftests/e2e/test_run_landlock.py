@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import LANDLOCK, linux
+from harness import LANDLOCK, PATIENCE, linux, process
 from harness.clients import PYTHON, outside
 from harness.instance import policy, policy_file
 from harness.process import ALICE, BOB, ROOT
@@ -234,6 +234,19 @@ def test_a_denied_directory_that_has_gone_stops_the_run(sandbox, place, workdir)
     denied.rmdir()
     result = box.run("true")
     assert result.returncode == 125 and str(denied) in result.stderr, result
+
+
+@pytest.mark.parametrize("section", ["deny", "read_only"])
+@pytest.mark.parametrize("change", ["rmdir a/kept", "mv a/kept a/old", "mv a old"])
+def test_a_protected_directory_that_is_replaced_ends_the_run(sandbox, place, workdir, section,
+                                                             change):
+    kept = place.directory("a/kept")
+    started = sandbox(read_write=[workdir], **{section: [kept]}).popen("cat")
+    assert process.ask(started, "up") == "up"
+    outside.sh("mkdir a/other; mv a/other a/moved; rmdir a/moved; sleep 0.25").check()
+    assert process.ask(started, "alive") == "alive"
+    outside.sh(f"{change}; mkdir -p a/kept").check()
+    assert started.wait(PATIENCE) == 125 and str(kept) in started.stderr.read()
 
 
 def test_a_wide_grant_leaves_out_the_state_the_hosts_processes_and_disks(sandbox, osbpf, place):

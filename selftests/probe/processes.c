@@ -13,6 +13,7 @@
 #include <mqueue.h>
 #include <pty.h>
 #include <sched.h>
+#include <scsi/sg.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/klog.h>
@@ -280,4 +281,17 @@ PROBE(with_session_key, 2)
 	    syscall(SYS_add_key, "user", args[0], "x", 1, KEY_SPEC_SESSION_KEYRING) < 0)
 		return -1;
 	return probe_spawn(args + 1, false);
+}
+
+PROBE(disk_command, 0)
+{
+	AUTO(close) int fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+	return admitted(ioctl(fd, SG_IO, NULL), ENOTTY);
+}
+
+/* As ptrace, but the probe itself is the tracer. */
+PROBE(trace_child, 1)
+{
+	return seize(args);
 }
