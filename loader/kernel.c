@@ -7,6 +7,7 @@
 #include "policy-compiler/net_tables.h"
 
 #include <bpf/bpf.h>
+#include <malloc.h>
 
 DEFINE_AUTO(struct kernel *, kernel_close)
 
@@ -94,6 +95,8 @@ int kernel_open(const char *pin_dir, struct failure *failure, struct kernel **re
 	if (kernel->pins->instance->last_generation)
 		sweeper_settle(kernel->sweeper);
 	idle_cgroup_make(kernel);
+	/* libbpf has read and freed megabytes of the kernel's type information. */
+	malloc_trim(0);
 	*ret_kernel = MOVE(kernel);
 	return 0;
 }

@@ -127,6 +127,8 @@ static int become_user(void)
 	    setresgid(user->gid, user->gid, user->gid) ||
 	    setresuid(user->uid, user->uid, user->uid) || syscall(SYS_capset, &header, none))
 		return -errno;
+	/* The controller switched huge pages off for itself. */
+	prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0);
 	/* From now on, no exec grants an id or a capability that the process does not have. */
 	return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ? -errno : 0;
 }

@@ -278,6 +278,11 @@ def test_redirected_files_keep_their_modes_and_offsets(sandbox, place):
     assert (sink.read_text(), source.stat().st_mode & 0o777) == ("one\n", 0o644)
 
 
+def test_huge_pages_are_off_for_the_controller_and_on_for_a_workload(osbpf, sandbox):
+    assert "THP_enabled:\t0" in Path(f"/proc/{osbpf.pid('controller')}/status").read_text()
+    assert "THP_enabled:\t1" in sandbox().run("cat", "/proc/self/status").check()
+
+
 def test_the_callers_limits_hold(sandbox, cgroup):
     def restrict():
         cgroup.enter()
