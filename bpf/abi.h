@@ -91,6 +91,9 @@ enum osbpf_binding_flag {
 	OSBPF_BINDING_AUDIT = 1 << 2,	 /* log what would be refused, and allow it */
 	OSBPF_BINDING_DECRYPT = 1 << 3,	 /* attached processes trust the CA */
 	OSBPF_BINDING_LOSSY = 1 << 4,	 /* set by the kernel: some process here lost its chain */
+	/* A container is being set up here. Without FILES, only exec and the network are refused.
+	 */
+	OSBPF_BINDING_RESERVED = 1 << 7,
 };
 
 /* Puts a cgroup, and all below it, in a sandbox. The value of osbpf_cgroups. */

@@ -64,6 +64,17 @@ VERIFIED_ONCE int exec_is_refused(const struct caller *caller, address_t file)
 	return refusal_log(caller, &refusal);
 }
 
+static __always_inline int decide_reserved(void)
+{
+	const struct osbpf_binding *binding = binding_of_current();
+	struct caller caller;
+
+	if (!binding || !(binding->flags & OSBPF_BINDING_RESERVED) ||
+	    !caller_fill(&caller, binding->sandbox, OSBPF_BINDING_FILES))
+		return 0;
+	return forbid(&caller, OP_EXEC, 0, 0);
+}
+
 /* Runs for a script and again for its interpreter. Opening each has needed the right to read. */
 HOOK(bprm_check_security, osbpf_exec)
 {
@@ -71,7 +82,7 @@ HOOK(bprm_check_security, osbpf_exec)
 	address_t program, path;
 
 	if (!caller_find(&caller))
-		return 0;
+		return decide_reserved();
 	program = ARGUMENT(context, 0);
 	if (exec_mode(&caller) != OSBPF_EXEC_READABLE &&
 	    exec_is_refused(&caller, READ(linux_binprm___lsm, program, file)))

@@ -229,7 +229,7 @@ static int attach(struct attachment *attachment)
 	return err;
 }
 
-static int handle_attach(struct request *request)
+int attach_handle(struct request *request)
 {
 	const json_t *body = request->message.body;
 	struct attachment attachment = {
@@ -254,7 +254,7 @@ static int handle_attach(struct request *request)
 	return err;
 }
 
-REQUEST_HANDLER("attach", handle_attach);
+REQUEST_HANDLER("attach", attach_handle);
 
 /* Any process of an attached tree stands for the tree, since its root may have ended. */
 static const struct member *member_to_detach(pid_t pid, const char *cgroup)

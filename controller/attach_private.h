@@ -43,6 +43,9 @@ static inline bool member_is_pending(const struct member *member)
 	return json_get_flag(member->details, DETAIL_PENDING);
 }
 
+/* attach.c: the handler of the `attach` request. */
+int attach_handle(struct request *request);
+
 /* attach_process.c */
 
 static inline void process_list_clear(struct process_list *list)

@@ -91,6 +91,9 @@ void sandboxes_release(void);
  */
 int view_open_root(const struct sandbox *sandbox);
 
+/* Whether that root is a container's own, and not the host's in another namespace. */
+bool view_is_image(const json_t *settings, int root_fd);
+
 /* member.c */
 
 /* Tracks a member that is stored already. */

@@ -70,6 +70,15 @@ static int check_settings(struct request *request, const struct sandbox *sandbox
 	return 0;
 }
 
+/* The file rules may last have been resolved in a container. */
+static int use_callers_view(struct request *request, struct sandbox *sandbox)
+{
+	AUTO(close) int root_fd = openat(request->caller.proc_fd, "root", O_PATH | O_CLOEXEC);
+
+	return root_fd < 0 ? request_fail(request, errno, "cannot open the caller's root: %m")
+			   : sandbox_adopt_view(request, sandbox, root_fd);
+}
+
 static int find_sandbox(struct request *request, struct sandbox **ret_sandbox)
 {
 	const json_t *body = request->message.body;
@@ -79,7 +88,8 @@ static int find_sandbox(struct request *request, struct sandbox **ret_sandbox)
 		return sandbox_load(request, SANDBOX_TRANSIENT, ret_sandbox);
 	err = sandbox_find(request, ret_sandbox);
 	err = err ?: sandbox_check_joinable(request, *ret_sandbox);
-	return err ?: check_settings(request, *ret_sandbox);
+	err = err ?: check_settings(request, *ret_sandbox);
+	return err ?: use_callers_view(request, *ret_sandbox);
 }
 
 static int add_member(struct request *request, struct sandbox *sandbox, const char *callers,

@@ -36,6 +36,14 @@ struct member {
 	UT_hash_handle by_cgroup, by_path;
 };
 
+/* Among a member's details: a container that has not started, and whose root is not yet final. */
+#define MEMBER_RESERVED "reserved"
+
+static inline bool member_is_reserved(const struct member *member)
+{
+	return json_get_flag(member->details, MEMBER_RESERVED);
+}
+
 struct sandbox {
 	uint32_t id; /* the kernel's and the proxy's name for it; never 0 */
 	uid_t owner;

@@ -267,6 +267,7 @@ static int prepare(struct compilation *compilation, uid_t owner, struct failure 
 
 	*context = sandbox_base_context();
 	context->root_fd = compilation->viewpoint.root_fd;
+	context->foreign_links = view_is_image(draft->settings, context->root_fd);
 	context->workdir = json_get_string(draft->settings, "workdir");
 	context->home = json_get_string(draft->settings, "home");
 	context->gpu = json_get_flag(draft->settings, "gpu");

@@ -29,7 +29,7 @@ int view_open_root(const struct sandbox *sandbox)
 	if (!json_get_flag(sandbox->settings, FOREIGN_VIEW))
 		return -ENOENT;
 	DL_FOREACH(sandbox->members, member)
-		if (member->kind != MEMBER_RUN &&
+		if (member->kind != MEMBER_RUN && !member_is_reserved(member) &&
 		    cgroup_for_each_process(member->path, open_root_of, &fd) > 0)
 			return fd;
 	return -ENOENT;
@@ -43,6 +43,25 @@ static bool is_callers_root(const struct caller *caller, int root_fd)
 	return statx(caller->proc_fd, "root", 0, STATX_INO | STATX_MNT_ID, &ours) == 0 &&
 	       statx(root_fd, "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &theirs) == 0 &&
 	       ours.stx_mnt_id == theirs.stx_mnt_id && ours.stx_ino == theirs.stx_ino;
+}
+
+bool view_is_image(const json_t *settings, int root_fd)
+{
+	struct stat ours, theirs;
+
+	return json_get_flag(settings, FOREIGN_VIEW) && root_fd >= 0 &&
+	       (stat("/", &ours) < 0 || fstat(root_fd, &theirs) < 0 ||
+		ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino);
+}
+
+static bool view_is_in_use(const struct sandbox *sandbox)
+{
+	const struct member *member;
+
+	DL_FOREACH(sandbox->members, member)
+		if (!member_is_reserved(member) && member_is_occupied(member))
+			return true;
+	return false;
 }
 
 int sandbox_adopt_view(struct request *request, struct sandbox *sandbox, int root_fd)
@@ -60,7 +79,7 @@ int sandbox_adopt_view(struct request *request, struct sandbox *sandbox, int roo
 		      ?: site_admit_policy(request, sandbox, &draft);
 	if (err)
 		return err;
-	if (!sandbox_is_occupied(sandbox))
+	if (!view_is_in_use(sandbox))
 		return sandbox_swap(sandbox, &draft, &request->failure);
 	if (image_same_files(sandbox->image, draft.image))
 		return 0;

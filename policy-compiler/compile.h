@@ -67,6 +67,8 @@ struct policy_context {
 	const char *const *readable_paths;
 	size_t readable_count;
 	bool gpu;
+	/* The view is a container's image, whose links may narrow a grant and never widen one. */
+	bool foreign_links;
 	/* Refuse what Landlock cannot enforce. */
 	bool landlock;
 	/* For commands that only read a policy: what is wrong with this host is just a notice. */

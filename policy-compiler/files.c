@@ -332,6 +332,51 @@ static void add_baseline(struct tree *tree)
 		add_gpu(tree);
 }
 
+static bool is_linked_grant(const struct entry *entry)
+{
+	return entry->resolved.links && entry->access != FILE_DENY;
+}
+
+/* What an attached process may do at a path, leaving out the grants that go through a link. */
+static enum file_access access_without_links(const struct tree *tree, const char *path)
+{
+	enum file_access access = FILE_DENY;
+	size_t longest = 0;
+
+	VECTOR_FOREACH(entry, &tree->entries) {
+		size_t length = strlen(entry->resolved.path);
+
+		if (is_linked_grant(entry) || entry->flags & FILE_RUN_ONLY || length < longest ||
+		    !path_within(path, entry->resolved.path))
+			continue;
+		access = length > longest ? entry->access : MIN(access, entry->access);
+		longest = length;
+	}
+	return access;
+}
+
+/* Else an image could aim a granted name, such as /libx32 or /tmp, at a volume or a denied path. */
+static void drop_foreign_links(struct tree *tree)
+{
+	__typeof__(tree->entries) kept = {};
+
+	VECTOR_FOREACH(entry, &tree->entries) {
+		const bool linked = is_linked_grant(entry);
+		const enum file_access there =
+			linked ? access_without_links(tree, entry->resolved.path) : FILE_DENY;
+
+		if (!linked || entry->access < there)
+			vector_push(&kept, *entry);
+		else if (entry->access > there && entry->origin == FILE_FROM_POLICY)
+			builder_remark(
+				tree->builder, CAUSE_UNUSABLE_PATH, entry->at,
+				"%s is skipped: a link in the container leads it to %s; list the real path",
+				entry->listed, entry->resolved.path);
+	}
+	free(tree->entries.items);
+	tree->entries = kept;
+}
+
 /* By path; on one path, the entry that wins comes first. */
 static int compare_entries(const void *a, const void *b)
 {
@@ -507,6 +552,8 @@ void compile_files(struct builder *builder)
 		add_protected(&tree, builder->context->protected_paths[i]);
 	drop_unusable(&tree);
 	add_baseline(&tree);
+	if (builder->context->foreign_links)
+		drop_foreign_links(&tree);
 
 	vector_sort(&tree.entries, compare_entries);
 	for (uint32_t i = 0; i < tree.entries.count;) {

@@ -21,7 +21,7 @@ struct block {
 	uint64_t pointers[BLOCK_POINTERS];
 };
 
-static int find_room(const struct held_exec *exec, uint64_t *ret_address)
+static int find_room(const struct held_call *exec, uint64_t *ret_address)
 {
 	AUTO(free) char *maps = NULL;
 	char path[PROC_PATH_SIZE];
@@ -106,7 +106,7 @@ static int add_variables(json_t *variables, struct block *block)
 	return block_add(block, 0);
 }
 
-int oci_environment_set(const struct held_exec *exec, const json_t *variables)
+int oci_environment_set(const struct held_call *exec, const json_t *variables)
 {
 	AUTO(json_decref) json_t *merged = json_deep_copy(variables);
 	AUTO(free) struct block *block = calloc(1, sizeof(*block));
@@ -122,7 +122,8 @@ int oci_environment_set(const struct held_exec *exec, const json_t *variables)
 		      ?: add_variables(merged, block);
 	if (err)
 		return err;
-	if (pwrite(fileno(memory), block->pointers, BLOCK_SIZE, (off_t)block->address) != BLOCK_SIZE)
+	if (pwrite(fileno(memory), block->pointers, BLOCK_SIZE, (off_t)block->address) !=
+	    BLOCK_SIZE)
 		return -EFAULT;
 	return oci_trace_set_environment(exec, block->address);
 }

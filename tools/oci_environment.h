@@ -6,4 +6,4 @@
 #include "tools/oci_trace.h"
 
 /* `variables` is an object of NAME: value. -E2BIG if the container has too many of its own. */
-int oci_environment_set(const struct held_exec *exec, const json_t *variables);
+int oci_environment_set(const struct held_call *exec, const json_t *variables);

@@ -2,58 +2,55 @@
 /*
  * `oci-hook`, for a runtime's createRuntime stage. The runtime has mounts still to make then, which
  * no sandbox may. So the hook only checks that the container can be confined, and leaves a keeper
- * behind that attaches it when its first program is about to be executed.
+ * behind. That reserves the cgroup when the runtime changes root, and attaches it when the
+ * container's first program is about to be executed.
  */
 #include "common/cgroup.h"
 #include "common/file.h"
-#include "common/instance.h"
-#include "common/trust.h"
 #include "tools/client.h"
 #include "tools/container.h"
 #include "tools/oci_environment.h"
+#include "tools/oci_root.h"
 #include "tools/oci_stderr.h"
 #include "tools/oci_trust.h"
 
-#include <sha2.h>
 #include <sys/pidfd.h>
 
 #define ANNOTATION_PREFIX "osbpf."
 #define ANNOTATION_SANDBOX ANNOTATION_PREFIX "sandbox"
-#define ANNOTATION_KEY ANNOTATION_PREFIX "key"
-#define KEY_LENGTH 32
-#define PROC_PATH_SIZE sizeof("/proc/2147483647/ns/mnt")
+#define PROC_PATH_SIZE sizeof("/proc/2147483647/cmdline")
 
 /* With these, crun may run the workload in its own process and never call execve(). */
 static const char *const handler_annotations[] = { "run.oci.handler", "module.wasm.image/variant" };
 
+enum phase {
+	PHASE_ON_HOST,
+	PHASE_RESERVED,
+	PHASE_CONFINED,
+};
+
 struct container {
-	const char *sandbox;
-	const json_t *annotations;
+	const json_t *state, *annotations;
+	json_t *config, *variables;
+	const char *ticket;
+	char *sandbox;
 	pid_t pid; /* the runtime's set-up process, which becomes the container's first */
 	int pidfd;
 	char cgroup[PATH_MAX];
-	json_t *variables;
+	char *runtime_arguments; /* an argz */
+	size_t runtime_arguments_size;
 };
 
 static void container_clear_at_scope_end(struct container *container)
 {
 	close_at_scope_end(&container->pidfd);
+	json_decref(container->config);
 	json_decref(container->variables);
+	free(container->sandbox);
+	free(container->runtime_arguments);
 }
 
 #define refuse(...) (report(__VA_ARGS__), EXIT_FAILURE)
-
-/* The CA is random for each instance, and so unknown to whoever built an image. */
-static int key_read(char key[SHA256_DIGEST_STRING_LENGTH])
-{
-	char path[PATH_MAX];
-
-	snprintf(path, sizeof(path), "%s/" TRUST_DIRECTORY "/" TRUST_CERTIFICATE, instance_dir());
-	if (!SHA256File(path, key))
-		return refuse("cannot read %s: %m; `osbpf start` makes it", path);
-	key[KEY_LENGTH] = '\0';
-	return 0;
-}
 
 static bool is_ours(const char *annotation)
 {
@@ -77,30 +74,55 @@ static int read_annotations(struct container *container)
 	json_t *value;
 
 	json_object_foreach((json_t *)container->annotations, name, value)
-		if (is_ours(name) && !streq(name, ANNOTATION_SANDBOX) &&
-		    !streq(name, ANNOTATION_KEY))
-			return refuse("unknown annotation '%s'; there are " ANNOTATION_SANDBOX
-				      " and " ANNOTATION_KEY,
+		if (is_ours(name) && !streq(name, ANNOTATION_SANDBOX))
+			return refuse("unknown annotation '%s'; did you mean " ANNOTATION_SANDBOX
+				      "?",
 				      name);
 	for (size_t i = 0; i < ARRAY_SIZE(handler_annotations); i++)
 		if (json_object_get(container->annotations, handler_annotations[i]))
 			return refuse("a container with the annotation %s cannot be confined",
 				      handler_annotations[i]);
-	container->sandbox = json_get_string(container->annotations, ANNOTATION_SANDBOX);
-	return container->sandbox ? 0
-				  : refuse("name a sandbox in the annotation " ANNOTATION_SANDBOX);
+	container->ticket = json_get_string(container->annotations, ANNOTATION_SANDBOX) ?: "";
+	if (!strchr(container->ticket, ':'))
+		return refuse("the annotation " ANNOTATION_SANDBOX
+			      " takes the output of `osbpf oci-hook --ticket NAME`");
+	container->sandbox = strndup(container->ticket, strcspn(container->ticket, ":"));
+	return container->sandbox ? 0 : refuse("%m");
 }
 
-/* Whether a link in /proc/PID leads where this process's own does. */
-static bool shares_with_us(pid_t pid, const char *link)
+/* Others, crun as krun or crun-wasm among them, may start the workload without an execve(). */
+static int check_runtime(const struct container *container)
 {
-	char our_path[PROC_PATH_SIZE], their_path[PROC_PATH_SIZE];
+	const char *name = basename(container->runtime_arguments);
+
+	if (streq(name, "crun") || streq(name, "runc"))
+		return 0;
+	return refuse("only the containers of crun and runc can be confined, not those of '%s'",
+		      name);
+}
+
+static int check_mount_namespace(const struct container *container)
+{
+	char path[PROC_PATH_SIZE];
 	struct stat ours, theirs;
 
-	snprintf(our_path, sizeof(our_path), "/proc/self/%s", link);
-	snprintf(their_path, sizeof(their_path), "/proc/%d/%s", pid, link);
-	return stat(our_path, &ours) == 0 && stat(their_path, &theirs) == 0 &&
-	       ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+	snprintf(path, sizeof(path), "/proc/%d/ns/mnt", container->pid);
+	if (stat("/proc/self/ns/mnt", &ours) < 0 || stat(path, &theirs) < 0)
+		return refuse("cannot examine %s: %m", path);
+	if (ours.st_ino == theirs.st_ino)
+		return refuse("the container has no mount namespace of its own");
+	return 0;
+}
+
+static int read_config(struct container *container)
+{
+	char path[PATH_MAX];
+	json_error_t error;
+
+	snprintf(path, sizeof(path), "%s/config.json",
+		 json_get_string(container->state, "bundle") ?: ".");
+	container->config = json_load_file(path, JSON_DECODE_INT_AS_REAL, &error);
+	return container->config ? 0 : refuse("cannot read %s: %s", path, error.text);
 }
 
 static int open_in_proc(pid_t pid, const char *name)
@@ -111,10 +133,12 @@ static int open_in_proc(pid_t pid, const char *name)
 	return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
-static int find_process(const json_t *state, struct container *container)
+static int find_process(struct container *container)
 {
-	const char *status = json_get_string(state, "status") ?: "";
-	json_int_t pid = json_get_integer(state, "pid");
+	const char *status = json_get_string(container->state, "status") ?: "";
+	json_int_t pid = json_get_integer(container->state, "pid");
+	char path[PROC_PATH_SIZE];
+	int err;
 
 	/* At this stage runc says the one and crun the other. Later ones give a pid of 0 or 1. */
 	if ((!streq(status, "creating") && !streq(status, "created")) || pid <= 1 || pid > INT_MAX)
@@ -123,118 +147,123 @@ static int find_process(const json_t *state, struct container *container)
 	container->pidfd = pidfd_open(container->pid, 0);
 	if (container->pidfd < 0)
 		return refuse("cannot find the container's process %d: %m", container->pid);
-	return 0;
+	snprintf(path, sizeof(path), "/proc/%d/cmdline", getppid());
+	err = file_read(AT_FDCWD, path, SIZE_MAX, &container->runtime_arguments,
+			&container->runtime_arguments_size);
+	return err ? refuse("cannot read %s: %s", path, strerror(-err)) : 0;
 }
 
-static int find_cgroup(const json_t *state, struct container *container)
+static int find_cgroup(struct container *container)
 {
 	AUTO(close) int proc_fd = open_in_proc(container->pid, ".");
 	int err = proc_fd < 0 ? -errno : cgroup_of_process(proc_fd, container->cgroup);
 
 	if (err)
 		return refuse("cannot find the container's cgroup: %s", strerror(-err));
-	container_widen_to_scope(json_get_string(state, "id") ?: "", container->cgroup);
+	container_widen_to_scope(json_get_string(container->state, "id") ?: "", container->cgroup);
 	return 0;
 }
 
-static int request_attach(const struct container *container, bool dry_run,
-			  struct message *ret_reply)
+/* Each of the requests takes the fields that it needs. */
+static int ask(const struct container *container, const char *verb, struct message *ret_reply)
 {
-	AUTO(message_clear) struct message request = client_request("attach");
+	AUTO(message_clear) struct message request = client_request(verb);
 
 	if (json_object_update_new(request.body,
-				   json_pack("{ss ss sb sb}", "name", container->sandbox, "cgroup",
+				   json_pack("{ss ss ss sb sb}", "name", container->sandbox,
+					     "ticket", container->ticket, "cgroup",
 					     container->cgroup, "decrypt", true, "dry_run",
-					     dry_run)))
+					     streq(verb, "attach"))))
 		return refuse("the cgroup %s is not valid UTF-8", container->cgroup);
 	return client_call(&request, CLIENT_NEEDS_RUNNING, ret_reply);
 }
 
-static int check_confinable(const struct container *container)
+static int present_ticket(struct container *container)
 {
 	AUTO(message_clear) struct message reply = {};
-	int status;
+	int status = ask(container, "container-admit", &reply);
 
-	if (shares_with_us(container->pid, "ns/mnt"))
-		return refuse("the container has no mount namespace of its own");
-	status = request_attach(container, true, &reply);
+	if (status)
+		return status;
+	container->variables = json_incref(json_object_get(reply.body, "variables"));
+	return oci_trust_add_variables(container->variables) ? refuse("out of memory") : 0;
+}
+
+static int rehearse_attach(const struct container *container)
+{
+	AUTO(message_clear) struct message reply = {};
+	int status = ask(container, "attach", &reply);
+
 	if (!status && json_get_integer(reply.body, "processes") != 1)
 		return refuse("the container shares its cgroup %s with other processes",
 			      container->cgroup);
 	return status;
 }
 
-/* Podman copies an image's annotations to the container, so an image can name a sandbox itself. */
-static int check_key(const struct container *container)
+static int reserve(const struct container *container)
 {
-	char key[SHA256_DIGEST_STRING_LENGTH];
-	int status = key_read(key);
-
-	if (!status && !streq(key, json_get_string(container->annotations, ANNOTATION_KEY) ?: ""))
-		return refuse(
-			"'%s' has credentials, so the container also needs the annotation " ANNOTATION_KEY
-			"=$(osbpf oci-hook --key)",
-			container->sandbox);
-	return status;
-}
-
-static int gather_variables(struct container *container)
-{
-	AUTO(message_clear) struct message request = client_request("credential-variables");
-	AUTO(message_clear) struct message reply = {};
-	int status;
-
-	json_object_set_new(request.body, "name", json_string(container->sandbox));
-	status = client_call(&request, CLIENT_NEEDS_RUNNING, &reply);
-	if (status)
-		return status;
-	container->variables = json_incref(json_object_get(reply.body, "variables"));
-	status = json_object_size(container->variables) > 0 ? check_key(container) : 0;
-	if (!status && oci_trust_add_variables(container->variables))
-		return refuse("out of memory");
-	return status;
+	oci_stderr_borrow(container->pidfd);
+	return ask(container, "container-reserve", NULL);
 }
 
 static int confine(const struct container *container)
 {
 	AUTO(close) int root_fd = open_in_proc(container->pid, "root");
+	struct failure failure;
 
 	/* By now that may be a terminal. */
 	oci_stderr_borrow(container->pidfd);
 	if (root_fd < 0)
 		return refuse("cannot open the container's root: %m");
-	return oci_trust_mount(container->pidfd, root_fd) ?: request_attach(container, false, NULL);
+	if (oci_root_check_volumes(root_fd, json_object_get(container->config, "mounts"), &failure))
+		return refuse("%s", failure.text);
+	return oci_trust_mount(container->pidfd, root_fd)
+		       ?: ask(container, "container-start", NULL);
+}
+
+/*
+ * What is executed before the change of root is a createContainer hook, and the host's program.
+ * After it comes the image's: a startContainer hook, or the container's own.
+ */
+static int advance(const struct container *container, const struct held_call *call,
+		   enum phase *phase)
+{
+	bool first_process = call->tid == container->pid;
+	int err;
+
+	if (*phase == PHASE_ON_HOST && first_process) {
+		if (reserve(container))
+			return EXIT_FAILURE;
+		*phase = PHASE_RESERVED;
+	}
+	if (*phase == PHASE_RESERVED && call->is_exec) {
+		if (confine(container))
+			return EXIT_FAILURE;
+		*phase = PHASE_CONFINED;
+	}
+	err = first_process && call->is_exec ? oci_environment_set(call, container->variables) : 0;
+	return err ? refuse("cannot add to the container's environment: %s", strerror(-err)) : 0;
 }
 
 /* Any way out of here but the release of the first process kills the container. */
 static int keep(const struct container *container)
 {
-	struct held_exec exec;
-	bool confined = false;
+	enum phase phase = PHASE_ON_HOST;
+	struct held_call call;
 	int err;
 
-	while (!(err = oci_trace_next_exec(container->pid, &exec))) {
-		bool first_process = exec.tid == container->pid;
-
-		/* createContainer hooks are the host's programs; startContainer hooks the image's.
-		 */
-		if (!confined && (first_process || !shares_with_us(exec.tid, "root"))) {
-			if (confine(container))
-				return refuse(
-					"the container cannot be confined, and is not started");
-			confined = true;
-		}
-		err = first_process ? oci_environment_set(&exec, container->variables) : 0;
-		if (err)
-			return refuse("cannot add to the container's environment: %s",
-				      strerror(-err));
-		oci_trace_release(&exec);
+	while (!(err = oci_trace_next_call(container->pid, &call))) {
+		if (advance(container, &call, &phase))
+			return refuse("the container cannot be confined, and is not started");
+		if (call.is_exec)
+			oci_trace_release(&call);
+		else
+			oci_trace_resume(&call);
 	}
 	if (err == -ECHILD)
 		return 0;
 	oci_stderr_borrow(container->pidfd);
-	return refuse("lost track of the runtime (%s); only crun and runc are supported",
-		      strerror(-err));
+	return refuse("lost track of the runtime: %s", strerror(-err));
 }
 
 /* The runtime waits until nothing holds the hook's output, and the engine until nothing holds its.
@@ -280,7 +309,8 @@ static int run_hook(void)
 	json_error_t error;
 	AUTO(json_decref) json_t *state = json_loadf(stdin, JSON_REJECT_DUPLICATES, &error);
 	AUTO(container_clear)
-	struct container container = { .annotations = json_object_get(state, "annotations"),
+	struct container container = { .state = state,
+				       .annotations = json_object_get(state, "annotations"),
 				       .pidfd = -1 };
 	bool discarded;
 	int status;
@@ -290,33 +320,35 @@ static int run_hook(void)
 			      state ? "it has no id" : error.text);
 	if (!asks_for_osbpf(container.annotations))
 		return 0;
-	if (find_process(state, &container))
+	if (find_process(&container))
 		return EXIT_FAILURE;
 	discarded = oci_stderr_is_discarded();
 	if (discarded)
 		oci_stderr_borrow(container.pidfd);
-	status = read_annotations(&container) ?: find_cgroup(state, &container)
-		 ?: check_confinable(&container) ?: gather_variables(&container)
-		 ?: start_keeper(&container);
+	status = read_annotations(&container) ?: check_runtime(&container);
+	status = status ?: check_mount_namespace(&container) ?: read_config(&container);
+	status = status ?: find_cgroup(&container) ?: present_ticket(&container);
+	status = status ?: rehearse_attach(&container) ?: start_keeper(&container);
 	if (status && discarded)
-		oci_stderr_refer_from_log();
+		oci_stderr_refer_from_log(container.runtime_arguments,
+					  container.runtime_arguments_size);
 	return status;
 }
 
-static error_t parse_option(int key, char *argument UNUSED, struct argp_state *state)
+static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
-	if (key != 'k')
+	if (key != 't')
 		return ARGP_ERR_UNKNOWN;
-	*(bool *)state->input = true;
+	client_set_argument(state, state->input, "name", argument);
 	return 0;
 }
 
 static int oci_hook_main(int argc, char **argv)
 {
 	static const struct argp_option options[] = {
-		{ "key", 'k',
-		  .doc = "Print the value of " ANNOTATION_KEY
-			 ", which a container needs to join a sandbox that has credentials" },
+		{ "ticket", 't', "NAME",
+		  .doc = "Print the value of " ANNOTATION_SANDBOX
+			 " that admits a container to that sandbox" },
 		{},
 	};
 	const struct argp argp = {
@@ -325,13 +357,17 @@ static int oci_hook_main(int argc, char **argv)
 		       " names. A runtime calls this in its createRuntime stage, with the "
 		       "container's state on standard input."
 	};
-	char key[SHA256_DIGEST_STRING_LENGTH];
-	bool print_key = false;
+	AUTO(message_clear) struct message request = client_request("container-ticket");
+	AUTO(message_clear) struct message reply = {};
+	int status;
 
-	argp_parse(&argp, argc, argv, 0, NULL, &print_key);
-	if (!print_key)
+	argp_parse(&argp, argc, argv, 0, NULL, request.body);
+	if (!json_object_get(request.body, "name"))
 		return run_hook();
-	return key_read(key) ?: puts(key) < 0;
+	status = client_call(&request, CLIENT_NEEDS_RUNNING, &reply);
+	if (!status)
+		puts(json_get_string(reply.body, "ticket") ?: "");
+	return status;
 }
 
 COMMAND("oci-hook", "Confine a container as its runtime starts it", oci_hook_main);

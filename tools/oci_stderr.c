@@ -22,17 +22,11 @@ void oci_stderr_borrow(int pidfd)
 		dup2(fd, STDERR_FILENO);
 }
 
-void oci_stderr_refer_from_log(void)
+void oci_stderr_refer_from_log(const char *arguments, size_t size)
 {
-	char path[sizeof("/proc/2147483647/cmdline")];
-	AUTO(free) char *arguments = NULL;
 	AUTO(close) int fd = -1;
 	const char *word;
-	size_t size;
 
-	snprintf(path, sizeof(path), "/proc/%d/cmdline", getppid());
-	if (file_read(AT_FDCWD, path, SIZE_MAX, &arguments, &size))
-		return;
 	for (word = arguments; word && !streq(word, "--log");)
 		word = argz_next(arguments, size, word);
 	if (word && (word = argz_next(arguments, size, word)))

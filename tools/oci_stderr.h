@@ -11,7 +11,7 @@ bool oci_stderr_is_discarded(void);
 void oci_stderr_borrow(int pidfd);
 
 /*
- * Adds a line to the file that the runtime was given as --log. While that holds only the runtime's
- * "error executing hook", Podman shows it in place of the standard error.
+ * Adds a line to the file that follows --log in the runtime's arguments (an argz). While that holds
+ * only the runtime's "error executing hook", Podman shows it in place of the standard error.
  */
-void oci_stderr_refer_from_log(void);
+void oci_stderr_refer_from_log(const char *arguments, size_t size);

@@ -31,18 +31,21 @@ int oci_trace_start(pid_t setup)
 	return 0;
 }
 
-static bool is_entering_execve(pid_t tid, struct held_exec *ret_exec)
+static bool is_entering_call(pid_t tid, struct held_call *ret_call)
 {
-	struct __ptrace_syscall_info call;
+	struct __ptrace_syscall_info info;
 
-	if (ptrace(PTRACE_GET_SYSCALL_INFO, tid, sizeof(call), &call) < 0 ||
-	    call.op != PTRACE_SYSCALL_INFO_ENTRY || call.entry.nr != SYS_execve)
+	if (ptrace(PTRACE_GET_SYSCALL_INFO, tid, sizeof(info), &info) < 0 ||
+	    info.op != PTRACE_SYSCALL_INFO_ENTRY ||
+	    (info.entry.nr != SYS_execve && info.entry.nr != SYS_pivot_root &&
+	     info.entry.nr != SYS_chroot))
 		return false;
-	*ret_exec = (struct held_exec){ tid, call.stack_pointer, call.entry.args[2] };
+	*ret_call = (struct held_call){ tid, info.entry.nr == SYS_execve, info.stack_pointer,
+					info.entry.args[2] };
 	return true;
 }
 
-int oci_trace_next_exec(pid_t setup, struct held_exec *ret_exec)
+int oci_trace_next_call(pid_t setup, struct held_call *ret_call)
 {
 	for (;;) {
 		int status, event;
@@ -57,10 +60,11 @@ int oci_trace_next_exec(pid_t setup, struct held_exec *ret_exec)
 		signal = WSTOPSIG(status);
 		if (event == PTRACE_EVENT_EXEC)
 			return -EPROTO;
-		/* Other threads are not traced. An exec by one of them waits for this one to end. */
+		/* Other threads are not traced. An exec by one of them waits for this one to end.
+		 */
 		if (event == PTRACE_EVENT_EXIT && tid == setup)
 			kill(setup, SIGKILL);
-		if (signal == SYSTEM_CALL_STOP && is_entering_execve(tid, ret_exec))
+		if (signal == SYSTEM_CALL_STOP && is_entering_call(tid, ret_call))
 			return 0;
 		if (event || signal == SYSTEM_CALL_STOP)
 			signal = 0;
@@ -69,7 +73,7 @@ int oci_trace_next_exec(pid_t setup, struct held_exec *ret_exec)
 	}
 }
 
-int oci_trace_set_environment(const struct held_exec *exec, uint64_t address)
+int oci_trace_set_environment(const struct held_call *exec, uint64_t address)
 {
 	struct user_regs_struct registers;
 	struct iovec buffer = { &registers, sizeof(registers) };
@@ -80,7 +84,12 @@ int oci_trace_set_environment(const struct held_exec *exec, uint64_t address)
 	return ptrace(PTRACE_SETREGSET, exec->tid, (long)NT_PRSTATUS, &buffer) < 0 ? -errno : 0;
 }
 
-int oci_trace_release(const struct held_exec *exec)
+int oci_trace_resume(const struct held_call *call)
 {
-	return ptrace(PTRACE_DETACH, exec->tid, NULL, NULL) < 0 ? -errno : 0;
+	return ptrace(PTRACE_SYSCALL, call->tid, NULL, NULL) < 0 ? -errno : 0;
+}
+
+int oci_trace_release(const struct held_call *call)
+{
+	return ptrace(PTRACE_DETACH, call->tid, NULL, NULL) < 0 ? -errno : 0;
 }

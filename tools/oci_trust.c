@@ -1,21 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "tools/oci_trust.h"
 
-#include "common/failure.h"
 #include "common/file.h"
 #include "common/instance.h"
 #include "common/trust_variables.h"
 #include "tools/command.h"
+#include "tools/oci_root.h"
 
-#include <linux/openat2.h>
 #include <sched.h>
 #include <sys/fsuid.h>
 #include <sys/mount.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
-
-/* The kernel gives up on a `..` if anything on the host is renamed or mounted meanwhile. */
-#define LOOKUP_TRIES 100
 
 /* Where Debian, Alpine, Fedora and SUSE keep their roots, for programs that clear the variables. */
 static const char *const system_bundles[] = {
@@ -24,21 +19,6 @@ static const char *const system_bundles[] = {
 	"/etc/pki/tls/certs/ca-bundle.crt",
 	"/etc/ssl/ca-bundle.pem",
 };
-
-/* The image chose every link on the way, so each is read as if its root were the only one. */
-static int open_inside(int root_fd, const char *path, uint64_t resolve)
-{
-	struct open_how how = { .flags = O_PATH | O_CLOEXEC,
-				.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | resolve };
-	int fd = -EAGAIN;
-
-	for (int tries = 0; fd == -EAGAIN && tries < LOOKUP_TRIES; tries++) {
-		fd = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
-		if (fd < 0)
-			fd = -errno;
-	}
-	return fd;
-}
 
 static int clone_read_only(const char *name)
 {
@@ -60,7 +40,7 @@ static int clone_read_only(const char *name)
 /* A volume is the host's, and a mount made on one can propagate there: this stays off them. */
 static int cover_bundle(int root_fd, const char *path, int bundle_fd)
 {
-	AUTO(close) int fd = open_inside(root_fd, path, RESOLVE_NO_XDEV);
+	AUTO(close) int fd = oci_root_open(root_fd, path, RESOLVE_NO_XDEV);
 	struct stat status;
 
 	if (fd < 0)
@@ -76,7 +56,7 @@ static int mount_directory(int root_fd, int directory_fd, dev_t host_devices,
 			   struct failure *failure)
 {
 	const char *name = after_prefix(TRUST_CONTAINER_DIRECTORY, "/dev/");
-	AUTO(close) int dev_fd = open_inside(root_fd, "/dev", 0);
+	AUTO(close) int dev_fd = oci_root_open(root_fd, "/dev", RESOLVE_NO_SYMLINKS);
 	struct stat status;
 
 	if (dev_fd < 0 || fstat(dev_fd, &status) < 0)

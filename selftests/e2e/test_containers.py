@@ -4,6 +4,7 @@
 import errno
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -11,9 +12,9 @@ import pytest
 
 from harness import process, wait_until
 from harness.clients import CURL
-from harness.containers import IMAGE_ROOTS, Podman, Runtime, hook_definition, make_root
-from harness.instance import endpoint
-from harness.process import ROOT
+from harness.containers import IMAGE_ROOTS, Podman, Runtime, hook_definition, make_root, ticket
+from harness.instance import OSBPF, endpoint
+from harness.process import BOB, ROOT
 from harness.providers import PLACEHOLDER, SECRET, Providers, profile
 from harness.world import PROBE
 
@@ -69,6 +70,11 @@ def requests(site, *curl):
     return f"{' '.join(curl or [CURL])} {each} --next -dx {each}"
 
 
+def exec_is_refused(containers):
+    result = containers("exec", containers.id, "cat", "/secret/file")
+    return result.stdout == "" and re.search("not permitted|permission denied", result.stderr)
+
+
 def members(box):
     return box.status()["members"]
 
@@ -81,7 +87,7 @@ def test_the_hook_confines_an_annotated_container(runtime, name, box, site, atte
 
     inside = containers.prober(sandbox=box, namespaces=["network"])
     assert errnos(inside(*attempt) for attempt in attempts) == REFUSED
-    assert containers("exec", containers.id, "cat", "/secret/file").returncode != 0
+    assert exec_is_refused(containers)
     assert [member["cgroup"] for member in members(box)] == [str(containers.cgroup)]
     inside.close()
     assert members(box) == []
@@ -100,7 +106,7 @@ def test_a_running_container_is_attached_by_its_id(runtime, box, attempts):
 
     box.verb("attach", "--container", containers.id[:12], user=ROOT).check()
     assert errnos(inside(*attempt) for attempt in attempts) == REFUSED
-    assert containers("exec", containers.id, "cat", "/secret/file").returncode != 0
+    assert exec_is_refused(containers)
     box.verb("detach", "--container", containers.id, user=ROOT).check()
     assert inside("read", "/secret/file").errno == 0
 
@@ -116,9 +122,9 @@ def test_podman_finds_the_hook_by_annotation(podman, box, site, attempts):
     assert site.seen == ["GET /", "POST /", "GET /"]
     wait_until(lambda: members(box) == [], "the attachment to go")
 
-    refused = podman.run("echo", "started", annotations={"osbpf.sandbox": "absent"})
+    refused = podman.run("echo", "started", annotations={"osbpf.sandbox": box.name})
     assert refused.returncode != 0 and refused.stdout == ""
-    assert "no sandbox is named 'absent'" in refused.stderr
+    assert "osbpf oci-hook --ticket" in refused.stderr
 
 
 @pytest.mark.guest("6.12-nobpf", only=True)
@@ -140,28 +146,50 @@ def test_the_policy_judges_the_first_program_and_start_hooks(runtime, box):
     assert start("printenv", "SSL_CERT_FILE", sandbox=box).check() == "/dev/osbpf/bundle.pem\n"
     assert "Permission denied" in runtime().run("sync", sandbox=box).stderr
     refused = start("echo", "started", hook="/usr/bin/sync", sandbox=box)
-    assert refused.returncode != 0 and refused.stdout == ""
+    assert refused.stdout == "" and "error executing hook `/usr/bin/sync`" in refused.stderr
 
 
 @in_one_guest
-@pytest.mark.parametrize("mishap", [None, "keeper killed", "sandbox unloaded"])
-def test_a_mishap_between_create_and_start_stops_the_container(runtime, box, workdir, mishap):
+@pytest.mark.parametrize("mishap", [None, "keeper killed", "detached"])
+def test_nothing_runs_between_create_and_a_successful_attach(runtime, box, workdir, mishap):
     containers = runtime()
     with open(workdir / "output", "w") as output:
         containers.create("echo", "started", sandbox=box, stdout=output, stderr=output).check()
     pid = json.loads(containers("state", containers.id).check())["pid"]
-    if mishap == "keeper killed":
+    if mishap is None:
+        assert exec_is_refused(containers) and box.denial("exec")
+    elif mishap == "keeper killed":
         status = Path(f"/proc/{pid}/status").read_text()
         os.kill(int(status.partition("TracerPid:")[2].split()[0]), signal.SIGKILL)
-    elif mishap:
-        box.verb("unload").check()
+    else:
+        box.verb("detach", "--container", containers.id, user=ROOT).check()
 
     containers("start", containers.id)
     wait_until(lambda: not (containers.cgroup / "cgroup.procs").read_text(), "its end")
     lines = (workdir / "output").read_text().splitlines()
     assert ("started" in lines) == (mishap is None)
-    if mishap == "sandbox unloaded":
-        assert "no sandbox is named" in lines[0]
+    assert mishap != "detached" or "is not reserved" in lines[0]
+
+
+@in_one_guest
+def test_links_in_the_image_widen_no_grant(runtime, root, sandbox, place):
+    volume = place("/volume/file", "rows").parent
+    for path in ("volume", "data/private", "data/open"):
+        (root / path).mkdir()
+        (root / path / "file").write_text("rows")
+    for link, target in {"libx32": "/volume", "opt": "/data/private/file", "tmp": "/data/open",
+                         "moved": "/usr/local/src", "srv": "/data"}.items():
+        (root / link).symlink_to(target)
+    box = sandbox(read_only=["/data", "/opt", "/lib"], read_write=["/tmp"], deny=["/srv/private"])
+
+    assert errnos(runtime().probes(
+        [("read", "/tmp/file"), ("read", "/libx32/file"), ("read", "/opt"), ("create", "/tmp/new")],
+        sandbox=box, volumes={"/volume": volume}, writable=True)) == [0] + [errno.EACCES] * 3
+    moved = runtime().run("cat", "/moved/file", sandbox=box, volumes={"/moved": volume})
+    assert moved.stdout == "" and "the volume /moved is not at that path" in moved.stderr
+
+    place("/data/private/file", "rows")
+    assert box.probe("read", "/data/private/file").errno == 0  # The host's /srv is no link.
 
 
 @in_one_guest
@@ -182,18 +210,13 @@ def test_links_in_the_image_do_not_lead_the_ca_out_of_it(runtime, root, box, sit
 
 
 @in_one_guest
-def test_credentials_need_the_key_that_an_image_cannot_know(runtime, osbpf, sandbox, site):
+def test_variables_are_added_to_the_containers_own(runtime, osbpf, sandbox, site):
     own = [f"V{number}={number}" for number in range(3000)]
     with Providers(osbpf) as providers:
         providers.add(profile(site)).check()
         box = sandbox(args=["--provider", "mock"])
-        refused = runtime().run("echo", "started", sandbox=box, annotations={"osbpf.key": "guess"})
-        assert refused.stdout == "" and "osbpf oci-hook --key" in refused.stderr
-
-        key = osbpf("oci-hook", "--key").check().strip()
         printed = runtime().sh(
             f'{CURL} -sSo /dev/null -H "X-Key: $API_KEY" {site.url}; env', sandbox=box,
-            annotations={"osbpf.key": key},
             env=[*own, "CURL_CA_BUNDLE=/image.pem", "JAVA_TOOL_OPTIONS=-Xmx1g"]).check()
         osbpf.unload_sandboxes()
     assert site.requests[0].headers["X-Key"] == SECRET
@@ -202,21 +225,49 @@ def test_credentials_need_the_key_that_an_image_cannot_know(runtime, osbpf, sand
             } <= set(printed.splitlines())
 
 
+@pytest.fixture
+def call_hook(osbpf, workdir):
+    """Calls the hook as a runtime would, for a process that is no container."""
+    def call(caller="crun", launcher=(), **state):
+        (workdir / "config.json").write_text("{}")
+        started = process.popen(*launcher, "cat", user=ROOT)
+        process.ask(started, "ready")
+        state = {"id": "c", "status": "creating", "pid": started.pid, "bundle": str(workdir),
+                 "annotations": {"osbpf.sandbox": "0/x:0"}, **state}
+        return process.run(caller, "-c", f"{OSBPF} oci-hook; exit $?", executable="/bin/sh",
+                           input=json.dumps(state), env=osbpf.env, user=ROOT)
+
+    return call
+
+
 @pytest.mark.parametrize("state, complaint", [
     ({"annotations": {"other": "x"}}, None),
     ({"annotations": {"osbpf.policy": "x"}}, "unknown annotation 'osbpf.policy'"),
-    ({"annotations": {"osbpf.key": "x"}}, "name a sandbox"),
+    ({"annotations": {"osbpf.sandbox": ""}}, "osbpf oci-hook --ticket"),
     ({"annotations": {"osbpf.sandbox": "x", "run.oci.handler": "wasm"}}, "run.oci.handler"),
     ({"status": "running"}, "createRuntime stage"),
     ({"pid": 0}, "createRuntime stage"),
     ({"id": None}, "not the state of an OCI container"),
+    ({"caller": "/usr/bin/krun"}, "not those of 'krun'"),
     ({}, "no mount namespace of its own"),
 ])
-def test_the_hook_refuses_what_it_cannot_confine(osbpf, state, complaint):
-    state = {"id": "c", "status": "creating", "pid": process.popen("cat").pid,
-             "annotations": {"osbpf.sandbox": "x"}, **state}
-    result = osbpf("oci-hook", input=json.dumps(state), user=ROOT)
+def test_the_hook_refuses_what_it_cannot_confine(call_hook, state, complaint):
+    result = call_hook(**state)
     assert result.returncode == bool(complaint) and (complaint or "") in result.stderr
+
+
+def test_a_ticket_is_the_owners_and_fits_one_sandbox(call_hook, osbpf, sandbox):
+    def is_admitted(value):
+        result = call_hook(launcher=["unshare", "--mount"], annotations={"osbpf.sandbox": value})
+        assert result.returncode == 1  # It has no cgroup of its own.
+        return "no ticket" not in result.stderr
+
+    box, other = sandbox(), sandbox()
+    name, proof = ticket(box).split(":")
+    assert is_admitted(f"{name}:{proof}")
+    assert not is_admitted(f"{name}:")
+    assert not is_admitted(ticket(other).replace(other.name, box.name))
+    assert osbpf("oci-hook", "--ticket", name, user=BOB).returncode == 1
 
 
 @pytest.mark.parametrize("form", ["libpod-{}.scope", "docker-{}.scope", "libpod-{}", "{}"])

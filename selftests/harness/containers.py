@@ -37,6 +37,10 @@ def hook_definition(instance):
     return definition
 
 
+def ticket(sandbox):
+    return sandbox.osbpf("oci-hook", "--ticket", sandbox.name, user=sandbox.user).check().strip()
+
+
 def _from_top(cgroup):
     return "/" + os.path.relpath(cgroup, "/sys/fs/cgroup")
 
@@ -52,7 +56,7 @@ class _Containers(Clients):
         return process.popen(*self._start(command, **options), user=ROOT)
 
     def _start(self, command, sandbox=None, annotations=(), **options):
-        chosen = {"osbpf.sandbox": sandbox.name} if sandbox else {}
+        chosen = {"osbpf.sandbox": ticket(sandbox)} if sandbox else {}
         return self._command(list(map(str, command)), {**chosen, **dict(annotations)}, **options)
 
 
@@ -73,23 +77,22 @@ class Runtime(_Containers):
         return process.run(*self._start(command, sandbox, verb="create"), user=ROOT, **options)
 
     def _command(self, command, annotations, verb="run", namespaces=(), hooks=(), env=(),
-                 terminal=False, **linux):
+                 volumes=(), writable=False, **linux):
         self.id = os.urandom(32).hex()
         self.cgroup = Path(self._parent, self.id)
         (self._bundle / "config.json").write_text(json.dumps({
             "ociVersion": "1.0.2",
             "annotations": annotations,
-            "root": {"path": str(self.root), "readonly": True},
-            "process": {"args": command, "cwd": "/", "env": [PATH, *env], "terminal": terminal,
+            "root": {"path": str(self.root), "readonly": not writable},
+            "process": {"args": command, "cwd": "/", "env": [PATH, *env],
                         "user": {"uid": 0, "gid": 0}},
             "mounts": [
                 {"destination": "/proc", "type": "proc", "source": "proc"},
                 {"destination": "/dev", "type": "tmpfs", "source": "tmpfs",
                  "options": ["mode=755"]},
-                {"destination": "/dev/pts", "type": "devpts", "source": "devpts",
-                 "options": ["newinstance", "ptmxmode=0666"]},
-                {"destination": "/usr", "type": "bind", "source": "/usr",
-                 "options": ["rbind", "ro"]}],
+                *({"destination": path, "type": "bind", "source": str(source),
+                   "options": ["rbind", "ro"]}
+                  for path, source in {"/usr": "/usr", **dict(volumes)}.items())],
             "hooks": {"createRuntime": [self._hook], **dict(hooks)},
             "linux": {"cgroupsPath": _from_top(self.cgroup), "maskedPaths": ["/proc/kcore"],
                       "namespaces": [{"type": kind}
