@@ -183,7 +183,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	size_t fd_count = 0;
 
 	/* libFuzzer learns these from comparisons. */
-	if (memmem(data, size, SECRET, strlen(SECRET) / 2) || memmem(data, size, WORKER_DIED, strlen(WORKER_DIED)))
+	if (memmem(data, size, SECRET, strlen(SECRET) / 2) ||
+	    memmem(data, size, WORKER_DIED, strlen(WORKER_DIED)))
 		return -1;
 	while (input.size && fd_count < FILES_MAX) {
 		struct input text = input_until(&input, "\n====\n");
@@ -199,7 +200,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	return 0;
 }
 
-/* A run is slow, and most changes to bytes only break the JSON. So most change one value instead. */
+/* A run is slow, and most changes to bytes only break the JSON. So most change one value instead.
+ */
 
 static json_t *mutate_text(const char *text)
 {
@@ -213,7 +215,10 @@ static json_t *mutate_text(const char *text)
 /* Returns a new value, or NULL to have it left out. */
 static json_t *mutate_value(json_t *value, unsigned int *seed)
 {
-	static const char *const others[] = { "null", "true", "-1", "0", "4294967296", "0.5", "\"\"", "\"\\u001b\"", "[]", "{}", "[null]", "[{}]", "" };
+	static const char *const others[] = {
+		"null",	       "true", "-1", "0",      "4294967296", "0.5", "\"\"",
+		"\"\\u001b\"", "[]",   "{}", "[null]", "[{}]",	     ""
+	};
 	size_t count = json_object_size(value) + json_array_size(value);
 	size_t chosen = (size_t)rand_r(seed) % (count ?: 1);
 	const char *key;
@@ -222,9 +227,11 @@ static json_t *mutate_value(json_t *value, unsigned int *seed)
 	if (json_is_string(value) && rand_r(seed) % 2)
 		return mutate_text(json_string_value(value));
 	if (!count || rand_r(seed) % 4 == 0)
-		return json_loads(others[(size_t)rand_r(seed) % ARRAY_SIZE(others)], JSON_DECODE_ANY, NULL);
+		return json_loads(others[(size_t)rand_r(seed) % ARRAY_SIZE(others)],
+				  JSON_DECODE_ANY, NULL);
 	if (json_is_array(value))
-		json_array_set_new(value, chosen, mutate_value(json_array_get(value, chosen), seed));
+		json_array_set_new(value, chosen,
+				   mutate_value(json_array_get(value, chosen), seed));
 	json_object_foreach(value, key, member) {
 		if (chosen--)
 			continue;
@@ -248,6 +255,6 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t size_max, unsi
 	if (!text || size - line.size + length > size_max)
 		return LLVMFuzzerMutate(data, size, size_max);
 	memmove(data + start + length, line.data + line.size, size - start - line.size);
-	memcpy(data + start, text, length);
+	mempcpy(data + start, text, length);
 	return size - line.size + length;
 }
