@@ -18,7 +18,7 @@ static int read_peer_account(int socket, const struct ucred *peer, struct accoun
 	AUTO(free) gid_t *groups = NULL;
 	socklen_t size = 0;
 
-	if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) && errno != ERANGE)
+	if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, &(gid_t){ 0 }, &size) && errno != ERANGE)
 		return -errno;
 	groups = malloc(size ?: 1);
 	if (!groups || getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups, &size))

@@ -121,10 +121,11 @@ static int settle_boundary(struct request *request, const struct sandbox *sandbo
 	if (json_get_flag(settings, "auto_approve") && !json_object_get(settings, "boundary"))
 		return request_reject(
 			request, "--auto-approve needs --boundary, the most that it may approve");
-	if (old && (setting_differs(old, json_object_get(settings, "boundary"), "base64") ||
-		    setting_differs(sandbox->settings, settings, "mounts") ||
-		    setting_differs(sandbox->settings, settings, "binaries") ||
-		    setting_differs(sandbox->settings, settings, "gpu")))
+	if (sandbox && old &&
+	    (setting_differs(old, json_object_get(settings, "boundary"), "base64") ||
+	     setting_differs(sandbox->settings, settings, "mounts") ||
+	     setting_differs(sandbox->settings, settings, "binaries") ||
+	     setting_differs(sandbox->settings, settings, "gpu")))
 		return request_reject(
 			request,
 			"'%s' has a boundary, which fixes --boundary, --mount, --binary and --gpu "

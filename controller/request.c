@@ -272,7 +272,7 @@ static void conclude(struct request *request, int err)
 		send_reply(request);
 }
 
-static void on_wake(evutil_socket_t fd, short what, void *context);
+static void on_wake(evutil_socket_t fd, short what, void *connection);
 
 static int await(struct connection *connection, int fd, time_t seconds)
 {

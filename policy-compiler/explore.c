@@ -8,6 +8,8 @@
 #define REJECTED UINT32_MAX
 /* What remembering a state costs beside stepping to it, for each track; this bounds memory. */
 #define STATE_COST 64U
+/* What looking at all of its bytes costs. */
+#define SCAN_COST 32U
 #define DELETE_CHARACTER 0x7f
 
 /* A grammar's state: how the current segment or label has begun, and for targets two things more.
@@ -76,8 +78,10 @@ static uint32_t step_target(uint32_t state, unsigned char byte)
 
 	if (state & IN_ESCAPE)
 		return step_escape(state, byte);
-	if (byte == '%')
-		return state == PHASE_START ? REJECTED : state | IN_ESCAPE;
+	/* All that an escape needs to know of its segment is whether it follows dots. */
+	if (byte == '%' && state != PHASE_START)
+		return (state & SAW_ENCODED_SLASH) | IN_ESCAPE |
+		       (is_dots(state & PHASE_MASK) ? PHASE_DOT : PHASE_OTHER);
 	if (byte == ';' || (byte != '/' && target_encode_byte(spelling, byte) != 1))
 		return REJECTED;
 	return step_path(state & PHASE_MASK, byte) | (state & SAW_ENCODED_SLASH);
@@ -167,17 +171,34 @@ static bool answers_anew(struct search *search)
 	return intern_new(&search->answers, search->next, search->size, &id);
 }
 
+/* Marks the bytes on which some track leaves its default way. */
+static void find_own_edges(const struct search *search, bool own[UINT8_MAX + 1])
+{
+	for (uint32_t i = 0; i < search->tracks->count; i++) {
+		uint32_t state = search->current[i + 1];
+		const struct automaton_cell *edges =
+			&search->tracks->items[i].cells[automaton_edge(state, 0)];
+
+		for (uint32_t byte = 0; state != AUTOMATON_DEAD && byte <= UINT8_MAX; byte++)
+			own[byte] |= edges[byte].label == byte;
+	}
+}
+
 /* Returns what it cost. */
 static uint64_t expand(struct search *search, uint32_t parent)
 {
-	uint64_t cost = 0;
-	uint32_t id;
+	bool own[UINT8_MAX + 1] = { 0 };
+	uint32_t id, default_phase = REJECTED;
+	uint64_t cost = SCAN_COST;
 
+	find_own_edges(search, own);
 	for (unsigned int index = 0; index < UINT8_MAX; index++) {
 		unsigned char byte = nth_byte(index);
 
 		search->next[0] = step_grammar(search->grammar, search->current[0], byte);
-		if (search->next[0] == REJECTED)
+		/* Most bytes lead where the last such byte did. */
+		if (search->next[0] == REJECTED ||
+		    (!own[byte] && MOVE_LEAVING(default_phase, search->next[0]) == search->next[0]))
 			continue;
 		for (uint32_t i = 0; i < search->tracks->count; i++)
 			search->next[i + 1] = automaton_step(search->tracks->items[i].cells,

@@ -110,7 +110,7 @@ static void add_binary(const struct argp_state *state, json_t *settings, const c
 /* What a new sandbox takes from its surroundings. Under sudo, $HOME may be root's. */
 static void add_defaults(json_t *body)
 {
-	AUTO(free) char *workdir = getcwd(NULL, 0);
+	AUTO(free) char *workdir = realpath(".", NULL);
 
 	json_object_set_new(body, "default_workdir", json_string(workdir));
 	if (!json_object_get(body, "sudo_uid"))

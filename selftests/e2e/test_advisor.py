@@ -141,7 +141,8 @@ def test_only_what_is_within_the_boundary_is_approved_automatically(osbpf, sandb
 
 def test_a_proposal_cannot_blind_a_deny_rule(osbpf, sandbox):
     box = sandbox(args=["--advisor"], endpoints=[endpoint(
-        "a.example", protocol="graphql", access="full", deny_rules=[{"operation_type": "mutation"}])])
+        "a.example", protocol="graphql", access="full",
+        deny_rules=[{"operation_type": "mutation"}])])
     unread, read = submit(
         box, rule("a.example", path="/graphql", protocol="rest", access="full"),
         rule("a.example", path="/graphql", protocol="graphql", access="full")

@@ -88,8 +88,9 @@ def test_users_see_and_change_only_their_own(own):
 
 
 def test_only_root_is_believed_about_sudo(own):
-    own("load", policy_file(policy()), "--name", "a", user=ROOT, env={"SUDO_UID": ALICE.uid}).check()
-    own("load", policy_file(policy()), "--name", "b", user=BOB, env={"SUDO_UID": ALICE.uid}).check()
+    sudo = {"SUDO_UID": ALICE.uid}
+    own("load", policy_file(policy()), "--name", "a", user=ROOT, env=sudo).check()
+    own("load", policy_file(policy()), "--name", "b", user=BOB, env=sudo).check()
     assert listed(own, user=ROOT) == [("alice", "a"), ("bob", "b")]
 
 
