@@ -164,7 +164,8 @@ static int attach_main(int argc, char **argv)
 {
 	const struct argp target = { .options = target_options, .parser = parse_target };
 	const struct argp_child children[] = { { .argp = &target }, {} };
-	const struct argp argp = { attach_options, parse_attach, "NAME (--cgroup PATH | --pid PID | --container ID)",
+	const struct argp argp = { attach_options, parse_attach,
+				   "NAME (--cgroup PATH | --pid PID | --container ID)",
 				   "Confine running processes in a loaded sandbox.",
 				   .children = children };
 	AUTO(message_clear) struct message request = client_request("attach");
@@ -188,7 +189,8 @@ COMMAND("attach", "Confine running processes", attach_main);
 
 static int detach_main(int argc, char **argv)
 {
-	const struct argp argp = { target_options, parse_target, "NAME (--cgroup PATH | --pid PID | --container ID)",
+	const struct argp argp = { target_options, parse_target,
+				   "NAME (--cgroup PATH | --pid PID | --container ID)",
 				   .doc = "Undo an attach." };
 	AUTO(message_clear) struct message request = client_request("detach");
 

@@ -31,9 +31,9 @@ static bool names_container(const char *name, size_t length, const char *id)
 		const char *start = after_prefix(name, name_prefixes[i]);
 		const char *rest = start ? after_prefix(start, id) : NULL;
 
-		if (rest == end || (rest && rest - start >= SHORT_ID_LENGTH &&
-				    end - start == ENGINE_ID_LENGTH &&
-				    strspn(start, "0123456789abcdef") == ENGINE_ID_LENGTH))
+		if (rest == end ||
+		    (rest && rest - start >= SHORT_ID_LENGTH && end - start == ENGINE_ID_LENGTH &&
+		     strspn(start, "0123456789abcdef") == ENGINE_ID_LENGTH))
 			return true;
 	}
 	return false;
