@@ -15,6 +15,8 @@
 #define ACCESS_REMOVE (LANDLOCK_ACCESS_FS_REMOVE_DIR | LANDLOCK_ACCESS_FS_REMOVE_FILE)
 #define ACCESS_MAKE ((LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - LANDLOCK_ACCESS_FS_MAKE_CHAR)
 
+#define PROC_PREFIX "/proc/"
+
 #define SET_OPERATION(event, name) __builtin_memcpy((event)->operation, name, sizeof(name))
 
 struct landlock_blockers {
@@ -78,6 +80,10 @@ int osbpf_ll_file(struct bpf_raw_tracepoint_args *context)
 		return 0;
 	length = bpf_probe_read_kernel_str(path, OSBPF_EVENT_TARGET_MAX,
 					   (const void *)context->args[5]);
+	/* No name can be made in /proc, but `> /dev/stderr` asks before it looks. */
+	if (BPF_CORE_READ(blockers, access) & ACCESS_MAKE &&
+	    !bpf_strncmp(path, sizeof(PROC_PREFIX) - 1, PROC_PREFIX))
+		return 0;
 	event.target_length = length > 0 ? length : 0;
 	name_access(&event, BPF_CORE_READ(blockers, access));
 	event_send_current(sandbox, &event, path, OSBPF_EVENT_TARGET_MAX, NULL);

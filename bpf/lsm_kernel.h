@@ -218,7 +218,7 @@ extern void *bpf_rdonly_cast(const void *object, __u32 type) __ksym;
 	((struct type *)bpf_rdonly_cast((const void *)(object),                                    \
 					bpf_core_type_id_kernel(struct type)))
 /* Any structure that starts with a plain word will do. */
-#define PEEK(type, address) (*(const volatile type *)AS(cpumask___lsm, address))
+#define PEEK(type, address) (*(const volatile typeof(type) *)AS(cpumask___lsm, address))
 
 /* Lets a loop go without a bound: the kernel ends it after some millions of rounds. */
 static __always_inline bool may_go_on(void)

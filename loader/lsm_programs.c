@@ -178,11 +178,12 @@ static void directory_remove(const char *pins, const char *name)
 	char path[PATH_MAX];
 	AUTO(closedir)
 	DIR *directory = directory_open(AT_FDCWD, pin_path(path, pins, name, "", ""));
+	const int fd = directory ? dirfd(directory) : -1;
 
-	if (!directory)
+	if (fd < 0)
 		return;
 	for (const struct dirent *entry; (entry = directory_next(directory));)
-		unlinkat(dirfd(directory), entry->d_name, 0);
+		unlinkat(fd, entry->d_name, 0);
 	rmdir(path);
 }
 

@@ -63,7 +63,8 @@ static void put_environment(FILE *stream, char *const *variables)
 /* Returns the memfd of LAUNCH_FD_STRINGS. */
 static int pack_strings(const struct launch_command *command, size_t *ret_argc)
 {
-	AUTO(free) char *directory = getcwd(NULL, 0);
+	char buffer[PATH_MAX];
+	const char *directory = getcwd(buffer, sizeof(buffer)) ?: "/";
 	AUTO(free) char *bytes = NULL;
 	char program[PATH_MAX] = "";
 	char real_program[PATH_MAX];
@@ -75,8 +76,8 @@ static int pack_strings(const struct launch_command *command, size_t *ret_argc)
 		return -errno;
 	if (!command->program)
 		program_find(command->arguments[0], getenv("PATH") ?: PROGRAM_DEFAULT_SEARCH,
-			     directory ?: "/", program);
-	put_string(stream, command->directory ?: directory ?: "/");
+			     directory, program);
+	put_string(stream, command->directory ?: directory);
 	put_string(stream, command->program ?: program);
 	put_string(stream, command->program ?: realpath(program, real_program) ?: program);
 	while (command->arguments[argc])

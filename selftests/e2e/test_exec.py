@@ -5,11 +5,11 @@ import errno
 import os
 from pathlib import Path
 
-from harness import BPF_LSM
+from harness import BPF_LSM, LANDLOCK
 from harness.boundary import assert_allowed, check, errnos, ways
 from harness.boundary import confine  # noqa: F401
 from harness.clients import outside
-from harness.process import ALICE
+from harness.process import ALICE, ROOT
 from harness.world import PROBE
 
 # flake8: noqa: F811
@@ -63,6 +63,19 @@ def test_an_allow_list_admits_nothing_else(confine, backend, place):
         "allow": [str(PROBE), "/opt/listed/**", LOADER], "deny": [str(excepted)]}})
     assert runs(inside, [listed], [other], [excepted], [script], [LOADER, other]) == [
         True, False, False, False, False]
+
+
+@ways(BPF_LSM, LANDLOCK)
+def test_a_script_that_cannot_be_named_does_not_run(confine, osbpf, place):
+    script = place.program("script", "#!/bin/sh\n")
+    table = osbpf.state_dir / "bpf/osbpf_scripts"
+    inside = confine()
+    assert outside.probe("script_table", table, "fill", user=ROOT).errno == 0
+    try:
+        assert runs(inside, [script], [TRUE]) == [False, True]
+    finally:
+        assert outside.probe("script_table", table, "drain", user=ROOT).errno == 0
+    assert runs(inside, [script]) == [True]
 
 
 @ways()

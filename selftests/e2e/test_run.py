@@ -23,6 +23,11 @@ def run_once(osbpf, document, *command, args=(), **options):
     return osbpf("run", "--policy", policy_file(document), *args, "--", *command, **options)
 
 
+def run_as_root(box, *command, **options):
+    return box.osbpf("run", "--name", f"{box.user.uid}/{box.name}", "--", *command, user=ROOT,
+                     **options)
+
+
 def environment_of(box, **options):
     entries = box.run("env", "-0", **options).check().split("\0")[:-1]
     return dict(entry.split("=", 1) for entry in entries)
@@ -34,9 +39,9 @@ def leftovers(cgroup):
 
 @pytest.mark.backend()
 def test_passes_on_stdio_and_status(sandbox):
-    result = sandbox().sh("cat; echo two >/dev/stderr; exit 7", input="one\n", user=ROOT)
-    assert (result.returncode, result.stdout) == (7, "one\n")
-    assert "two\n" in result.stderr
+    result = run_as_root(sandbox(), "sh", "-c", "cat; echo two >/dev/stderr; exit 7", input="one\n")
+    assert (result.returncode, result.stdout) == (7, "one\n"), result
+    assert "two\n" in result.stderr and "denied" not in result.stderr, result
 
 
 def test_a_fatal_signal_is_128_plus_its_number(sandbox):
@@ -206,13 +211,13 @@ def test_only_root_names_another_user(osbpf):
 
 
 def test_a_users_policy_does_not_choose_the_account_for_root(sandbox):
-    result = sandbox(process={"run_as_user": str(BOB.uid)}).run("id", user=ROOT)
-    assert (result.returncode, result.stdout) == (125, ""), result
+    result = run_as_root(sandbox(process={"run_as_user": str(BOB.uid)}), "id")
+    assert result.returncode == 125 and "names an account" in result.stderr, result
 
 
 def test_a_users_policy_does_not_choose_what_root_creates(sandbox, place):
     wanted = place.directory("/srv/units", owner=ROOT) / "job.d"
-    sandbox(read_write=[wanted]).run("touch", wanted / "file", user=ROOT).check()
+    run_as_root(sandbox(read_write=[wanted]), "touch", wanted / "file").check()
     assert not wanted.exists()
     sandbox(read_write=[wanted], user=ROOT).run("touch", wanted / "file").check()
     assert (wanted / "file").exists()

@@ -3,6 +3,7 @@
  * Reaches for other processes and for the kernel's controls. Each operation is harmless where it
  * is allowed: it acts on the test's own things, or passes what the kernel then finds invalid.
  */
+#include "bpf/abi.h"
 #include "selftests/probe/probe.h"
 
 #include <fcntl.h>
@@ -294,4 +295,26 @@ PROBE(disk_command, 0)
 PROBE(trace_child, 1)
 {
 	return seize(args);
+}
+
+/* script_table PIN fill|drain: adds or deletes rows of no process, until the kernel refuses. */
+PROBE(script_table, 2)
+{
+	static const struct osbpf_script blank;
+	const bool fills = streq(args[1], "fill");
+	struct osbpf_script_key key = { .cgroup = UINT64_MAX };
+	union bpf_attr attributes;
+	AUTO(close) int map = -1;
+
+	memset(&attributes, 0, sizeof(attributes));
+	attributes.pathname = (uintptr_t)args[0];
+	map = (int)syscall(SYS_bpf, BPF_OBJ_GET, &attributes, sizeof(attributes));
+	memset(&attributes, 0, sizeof(attributes));
+	attributes.map_fd = map;
+	attributes.key = (uintptr_t)&key;
+	attributes.value = fills ? (uintptr_t)&blank : 0;
+	while (!syscall(SYS_bpf, fills ? BPF_MAP_UPDATE_ELEM : BPF_MAP_DELETE_ELEM, &attributes,
+			sizeof(attributes)))
+		key.pid++;
+	return admitted(-1, fills ? E2BIG : ENOENT);
 }
