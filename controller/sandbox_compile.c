@@ -333,18 +333,23 @@ int draft_compile_for(struct request *request, struct draft *draft, uid_t owner,
 	const struct job job = { compile, &compilation, viewpoint.root_fd };
 	const struct message *result;
 	json_t *diagnostic;
+	struct statx root;
 	size_t i;
 	int err;
 
-	if (viewpoint.root_fd < 0)
+	if (viewpoint.root_fd < 0 ||
+	    statx(viewpoint.root_fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
+		  STATX_INO | STATX_MNT_ID, &root))
 		return request_fail(request, errno, "cannot open the caller's root: %m");
 	err = prepare(&compilation, owner, &request->failure);
 	err = err
-		      ?: request_run_job(request,
-					 json_pack("[O,O,O,b,I]", draft->settings, draft->sources,
-						   compilation.inputs.provider_rules,
-						   draft->uses_lsm, (json_int_t)owner),
-					 &job, &result);
+		      ?: request_run_job(
+				 request,
+				 json_pack("[O,O,O,b,I,I,I]", draft->settings, draft->sources,
+					   compilation.inputs.provider_rules, draft->uses_lsm,
+					   (json_int_t)owner, (json_int_t)root.stx_mnt_id,
+					   (json_int_t)root.stx_ino),
+				 &job, &result);
 	if (!err) {
 		json_array_foreach(json_object_get(result->body, "diagnostics"), i, diagnostic)
 			json_append(request->reply.body, "diagnostics", json_incref(diagnostic));
