@@ -10,8 +10,11 @@
 
 #define SWEEP_DELAY_SECONDS 1
 #define EXPIRY_INTERVAL_SECONDS 60
-/* A connection that the proxy has not accepted by then never reached it. */
-#define FLOW_LIFETIME_SECONDS 300
+/*
+ * A connection that the proxy has not accepted by then never reached it. Short enough that one
+ * sandbox's share of the listener cannot fill the map with such records.
+ */
+#define FLOW_LIFETIME_SECONDS 60
 #define NANOSECONDS_PER_SECOND 1000000000ULL
 
 struct sweeper {

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """What a flow rule's mark does to the network, and how long it lasts.
 
-Where the controller is stopped, only the kernel and the proxy stand in the way: no reset helps them.
+Where the controller is stopped, no reset comes to the aid of the kernel and the proxy.
 """
 
 import contextlib
@@ -208,7 +208,8 @@ def test_a_mark_lasts_until_an_operator_clears_it(new_osbpf, internet):
 
     box.reload(rules)
     box.reload({key: value for key, value in rules.items() if key != "flow_rules"})
-    assert "marked" in box.load({**rules, "flow_rules": {"other": {"after_reading": ["/x"]}}}).stderr
+    renamed = {**rules, "flow_rules": {"other": {"after_reading": ["/data/vcfs"]}}}
+    assert "marked" in box.load(renamed).stderr
     assert_marked()
 
     osbpf.crash("controller", "proxy")

@@ -127,10 +127,10 @@ PROBE(fd_fill, 1)
 /* fd_send_from FD HOST PORT SOURCE, in IPv6: one datagram whose source is set by the call. */
 PROBE(fd_send_from, 4)
 {
-	struct {
+	union {
 		struct cmsghdr header;
-		struct in6_pktinfo source;
-	} control = { .header = { CMSG_LEN(sizeof(control.source)), IPPROTO_IPV6, IPV6_PKTINFO } };
+		char bytes[CMSG_SPACE(sizeof(struct in6_pktinfo))];
+	} control = { .bytes = { 0 } };
 	struct address address;
 	struct msghdr message = {
 		.msg_name = &address.any,
@@ -141,8 +141,12 @@ PROBE(fd_send_from, 4)
 		.msg_controllen = sizeof(control),
 	};
 
+	control.header.cmsg_len = CMSG_LEN(sizeof(struct in6_pktinfo));
+	control.header.cmsg_level = IPPROTO_IPV6;
+	control.header.cmsg_type = IPV6_PKTINFO;
+	/* The address comes first in that structure. */
 	if (probe_address(args[1], args[2], &address.storage) < 0 ||
-	    inet_pton(AF_INET6, args[3], &control.source.ipi6_addr) != 1)
+	    inet_pton(AF_INET6, args[3], CMSG_DATA(&control.header)) != 1)
 		return -1;
 	return sendmsg(probe_number(args[0]), &message, 0);
 }
