@@ -32,7 +32,7 @@ int slurm_parse_time(const char *text, uint32_t *ret_minutes)
 	uint64_t seconds, unit;
 	size_t count = 0;
 
-	if (has_days && (!slurm_take_number(&text, &days) || *text++ != '-'))
+	if (has_days && (!slurm_take_number(&text, &days) || !(text = after_prefix(text, "-"))))
 		return -EINVAL;
 	while (count < CLOCK_FIELDS_MAX && (!count || *text == ':')) {
 		text += count > 0;

@@ -143,8 +143,8 @@ def test_output_files_obey_the_policy(cluster, agent, secret, workdir):
         ["-o", secret], ["-o", "link"], ["-e", secret.with_name("new")], ["-i", secret],
         ["--chdir", secret.parent, "-o", "secret"], ["-o", "/tmp/lost"], ["-e", "/$(id)"])]
     array = submit(agent, "echo out; echo err >&2", "-Jx", "--array=7", "-o%x-%3a", "-e%A.err")
-    steps = submit(agent, f"srun -n2 -o t%t echo a; srun -n2 -o all-in-one echo b\n"
-                          f"srun -o {secret} true || srun -o {secret}%t true || echo refused", "-n2")
+    steps = submit(agent, "srun -n2 -o t%t echo a; srun -n2 -o all-in-one echo b\n"
+                   f"srun -o {secret} true || srun -o {secret}%t true || echo refused", "-n2")
 
     assert cluster.wait(control) == "COMPLETED" and secret.with_name("free").exists()
     assert [cluster.wait(job) for job in refused] == ["FAILED"] * len(refused)

@@ -22,8 +22,8 @@ static void read_job(const char *line, const char *tag, struct own_jobs *own)
 {
 	uint32_t job, element;
 
-	if (!slurm_take_number(&line, &job) || *line++ != ' ' ||
-	    !slurm_take_number(&line, &element) || *line++ != ' ' ||
+	if (!slurm_take_number(&line, &job) || !(line = after_prefix(line, " ")) ||
+	    !slurm_take_number(&line, &element) || !(line = after_prefix(line, " ")) ||
 	    !(line = after_prefix(line, tag)) || (*line != ' ' && *line != '\n'))
 		return;
 	vector_push(&own->jobs, job);

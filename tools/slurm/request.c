@@ -44,9 +44,9 @@ static int read_script(struct slurm_request *request)
 
 int request_gather(struct slurm_request *request, enum slurm_command command, char **arguments)
 {
-	AUTO(free) char *directory = getcwd(NULL, 0);
+	char directory[PATH_MAX];
 
-	if (!directory)
+	if (!getcwd(directory, sizeof(directory)))
 		return fail(&request->failure, errno, "cannot find the current directory: %m");
 	request->directory = arena_text(&request->arena, directory, strlen(directory));
 	request->umask = umask(0);
