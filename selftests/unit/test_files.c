@@ -163,7 +163,8 @@ static void a_mount_that_has_become_a_link_is_refused(void **state UNUSED)
 	fixture_link("/work/data", "/home/me");
 	fixture.context.mounts = &mount;
 	fixture.context.mount_count = 1;
-	fixture_assert_refused(FILES("read_write: [/work, /mnt]"), "has become a symlink");
+	assert_int_equal(fixture_try(FILES("read_write: [/work, /mnt]")), -EINVAL);
+	assert_int_equal(fixture_said("has become a symlink"), 1);
 	fixture.context.mounts = &(struct policy_mount){ "/home/me", "/mnt" };
 	fixture_compile(FILES("read_write: [/work, /mnt]"));
 }
