@@ -116,6 +116,15 @@ static int open_state_dir(struct failure *failure)
 	return 0;
 }
 
+/*
+ * Huge pages would double the memory at rest. This comes before the other constructors, since one
+ * write to a static variable would bring one in. Workloads get them back.
+ */
+__attribute__((constructor(101))) static void avoid_huge_pages(void)
+{
+	prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+}
+
 int daemon_claim_instance(struct failure *failure)
 {
 	int err;
@@ -129,8 +138,6 @@ int daemon_claim_instance(struct failure *failure)
 	/* No core file or debugger gets the secrets. */
 	if (chdir("/") || prctl(PR_SET_DUMPABLE, 0))
 		return fail(failure, errno, "cannot set up the process: %m");
-	/* Huge pages would more than double the memory at rest. Workloads get them back. */
-	prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
 
 	lock_fd = openat(controller.state_fd, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 	if (lock_fd < 0 || flock(lock_fd, LOCK_EX | LOCK_NB))

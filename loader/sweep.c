@@ -5,16 +5,17 @@
 #include "loader/rows.h"
 
 #include <bpf/bpf.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 
 #define SWEEP_DELAY_SECONDS 1
-#define EXPIRY_INTERVAL_SECONDS 60
+#define EXPIRY_INTERVAL_SECONDS 15
 /*
  * A connection that the proxy has not accepted by then never reached it. Short enough that one
  * sandbox's share of the listener cannot fill the map with such records.
  */
-#define FLOW_LIFETIME_SECONDS 60
+#define FLOW_LIFETIME_SECONDS 30
 #define NANOSECONDS_PER_SECOND 1000000000ULL
 
 struct sweeper {
@@ -163,8 +164,11 @@ static void *sweeper_main(void *context)
 			break;
 		sweeper->wanted &= !wanted;
 		pthread_mutex_unlock(&sweeper->lock);
-		if (wanted)
+		if (wanted) {
 			sweeper_run(sweeper);
+			/* What the old policies and their names took; free() keeps most of it. */
+			malloc_trim(0);
+		}
 		if (seconds_from_now(0).tv_sec >= expiry.tv_sec) {
 			expire_records(sweeper);
 			expiry = seconds_from_now(EXPIRY_INTERVAL_SECONDS);

@@ -48,7 +48,7 @@ def numbers_after(label, text):
     return sum(map(int, re.findall(rf"^{label}:\s+(\d+)", text, re.M)))
 
 
-def kilobytes_by_holder(lab, *cgroups):
+def kilobytes_by_holder(lab, *cgroups, field="Pss"):
     """Of each osbpf program in the cgroups (proportional set size), and of the kernel's maps."""
     time.sleep(SETTLE_SECONDS)
     descriptors = map(Path.read_text, Path(f"/proc/{lab.osbpf.pid('controller')}/fdinfo").iterdir())
@@ -57,7 +57,7 @@ def kilobytes_by_holder(lab, *cgroups):
     held = collections.Counter(maps=sum(maps.values()) // 1024)
     for pid in (pid for each in (lab.osbpf.cgroup, *cgroups) for pid in each.pids()):
         if (program := Path(f"/proc/{pid}/exe").readlink().name).startswith("osbpf"):
-            held[program] += numbers_after("Pss", Path(f"/proc/{pid}/smaps_rollup").read_text())
+            held[program] += numbers_after(field, Path(f"/proc/{pid}/smaps_rollup").read_text())
     return held
 
 

@@ -131,6 +131,10 @@ class Soak:
                     time.sleep(FAULT_SECONDS)
         return counts
 
+    def memory(self):
+        """Leaves out mapped files: the audit queue's fixed 8 MB come in as it first goes round."""
+        return kilobytes_by_holder(self.lab, field="Pss_Anon")
+
     def holdings(self):
         """How many descriptors each program has, and how many entries each map that can grow."""
         def bpftool(verb, pin):
@@ -146,7 +150,7 @@ class Soak:
 
 
 def faults_found(soak, seconds):
-    held, memory = soak.holdings(), kilobytes_by_holder(soak.lab)
+    held, memory = soak.holdings(), soak.memory()
     soak.start_workers(seconds)
     injected = soak.inject_faults(seconds)
     counts = soak.stop_workers()
@@ -166,7 +170,7 @@ def faults_found(soak, seconds):
     with contextlib.suppress(TimeoutError):
         wait_until(lambda: not grown())
     yield from grown()
-    memory_now = kilobytes_by_holder(soak.lab)
+    memory_now = soak.memory()
     for holder in memory:
         print(f"memory of {holder}: {memory[holder]:,} KB at first, {memory_now[holder]:,} KB now")
     if memory_now.total() > memory.total() + MEMORY_SLACK_KB:
