@@ -268,10 +268,8 @@ static int keep(const struct container *container)
 
 /* The runtime waits until nothing holds the hook's output, and the engine until nothing holds its.
  */
-static void drop_descriptors(struct container *container)
+static void drop_descriptors(struct container *container, int null)
 {
-	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		dup2(null, fd);
 	container->pidfd = dup2(container->pidfd, STDERR_FILENO + 1);
@@ -287,12 +285,16 @@ static int start_keeper(struct container *container)
 	if (keeper < 0)
 		return refuse("cannot start a process: %m");
 	if (keeper == 0) {
+		int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+		if (null < 0)
+			_exit(refuse("cannot open /dev/null: %m"));
 		setsid();
 		signal(SIGCHLD, SIG_DFL);
 		err = oci_trace_start(container->pid);
 		if (fd_write_all(ready[1], &err, sizeof(err)) || err)
 			_exit(EXIT_FAILURE);
-		drop_descriptors(container);
+		drop_descriptors(container, null);
 		_exit(keep(container));
 	}
 	close(ready[1]);

@@ -53,7 +53,7 @@ def box(sandbox, site):
 
 @pytest.fixture
 def attempts(internet, site):
-    """A file, a program and a connection: of each, one that `box` allows and one that it does not."""
+    """A file, a program and a connection: of each, `box` allows one and refuses one."""
     other = internet.tcp("other.example", 7000)
     return [("read", "/data/file"), ("read", "/secret/file"),
             ("exec", "/usr/bin/true"), ("exec", "/usr/bin/sync"),
@@ -207,6 +207,18 @@ def test_links_in_the_image_do_not_lead_the_ca_out_of_it(runtime, root, box, sit
     assert outer.read_text() == "the host's" and not (root / "opt/roots.pem").exists()
     assert before == ((root / "etc/ssl/real.pem").read_text(),
                       Path("/proc/self/mountinfo").read_text())
+
+
+@in_one_guest
+def test_containers_share_a_sandbox_only_if_its_paths_resolve_alike(runtime, root, box):
+    first = runtime().prober(sandbox=box)
+    assert runtime().run("cat", "/data/file", sandbox=box).check() == "rows"
+
+    (root / "sbin").mkdir()
+    containers = runtime()
+    refused = containers.run("cat", "/data/file", sandbox=box)
+    assert refused.stdout == "" and "paths lead elsewhere" in refused.stderr
+    assert not containers.cgroup.exists() and first("read", "/data/file").errno == 0
 
 
 @in_one_guest
