@@ -10,6 +10,8 @@
 #include <sys/vfs.h>
 
 #define SETTLE_TIMEOUT_MS 10000
+/* The kernel tells of a change at most every 10 ms, so at first look every millisecond. */
+#define QUICK_LOOKS_MAX 10
 #define PROC_CGROUP_SIZE_MAX (16 * PATH_MAX)
 
 DEFINE_AUTO(FTS *, fts_close)
@@ -93,14 +95,16 @@ static int change_state(const char *path, const char *name, const char *value, c
 {
 	AUTO(close) int control_fd = open_control(path, name, O_WRONLY);
 	AUTO(close) int events_fd = open_control(path, "cgroup.events", O_RDONLY);
-	int result = MIN(control_fd, events_fd);
+	int result = MIN(control_fd, events_fd), quick_looks = 0;
 
 	if (result >= 0)
 		result = fd_write_all(control_fd, value, strlen(value));
 	while (result == 0 && state && (result = events_contain(events_fd, state)) == 0) {
 		struct pollfd change = { .fd = events_fd, .events = POLLPRI };
 
-		if (poll(&change, 1, SETTLE_TIMEOUT_MS) == 0)
+		if (quick_looks++ < QUICK_LOOKS_MAX)
+			poll(&change, 1, 1);
+		else if (poll(&change, 1, SETTLE_TIMEOUT_MS) == 0)
 			return -ETIMEDOUT;
 	}
 	return MIN(result, 0);
