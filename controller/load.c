@@ -134,7 +134,7 @@ static int settle_boundary(struct request *request, const struct sandbox *sandbo
 	return 0;
 }
 
-/* Only these keys are a caller's to give. What a reload leaves out stays as it was. */
+/* Only these keys are a caller's to give. What a reload leaves out stays, but for one. */
 static int merge_settings(struct request *request, const struct sandbox *sandbox, json_t *settings)
 {
 	static const char *const replaced[] = { "mounts",  "binaries", "gpu",
@@ -144,6 +144,8 @@ static int merge_settings(struct request *request, const struct sandbox *sandbox
 	json_t *provider;
 	size_t i;
 
+	/* Or the rules that a reload drops could come straight back. */
+	json_object_del(settings, "auto_approve");
 	for (i = 0; i < ARRAY_SIZE(replaced); i++)
 		if (json_object_get(given, replaced[i]))
 			json_object_set(settings, replaced[i], json_object_get(given, replaced[i]));

@@ -8,6 +8,7 @@
 #include "policy-compiler/evaluate.h"
 
 #include <fcntl.h>
+#include <grp.h>
 
 #define EPHEMERAL_PORT_FIRST 49152
 
@@ -42,9 +43,8 @@ static int check_compiled(const struct image *image, struct failure *failure)
 	return 0;
 }
 
-int proposal_check(const json_t *rule, struct failure *failure)
+static int check(const json_t *rule, struct failure *failure)
 {
-	static const struct account nobody = { .uid = ACCOUNT_NOBODY, .gid = ACCOUNT_NOBODY };
 	/* No directory, so that no path in the rule is looked up anywhere. */
 	AUTO(close) int nowhere = open("/dev/null", O_PATH | O_CLOEXEC);
 	const struct policy_context context = { .root_fd = nowhere, .offline = true };
@@ -69,15 +69,27 @@ int proposal_check(const json_t *rule, struct failure *failure)
 	if (strstr(text, "\"\""))
 		return fail(failure, EINVAL, "a rule has no empty text; leave that key out");
 
-	account_enter(&nobody);
 	err = policy_compile(&source, 1, &context, &diagnostics, &image);
-	account_leave();
 	return err ? fail_as_diagnosed(failure, err, &diagnostics) : check_compiled(image, failure);
 }
 
+int proposal_check(const json_t *rule, struct failure *failure)
+{
+	static const struct account nobody = { .uid = ACCOUNT_NOBODY, .gid = ACCOUNT_NOBODY };
+	int err;
+
+	account_enter(&nobody);
+	err = check(rule, failure);
+	account_leave();
+	return err;
+}
+
+/* The workload wrote the rule, so root's rights go for good. */
 static int check_job(void *rule, struct message *result UNUSED, struct failure *failure)
 {
-	return proposal_check(rule, failure);
+	if (setgroups(0, NULL) || setgid(ACCOUNT_NOBODY) || setuid(ACCOUNT_NOBODY))
+		return fail(failure, errno, "cannot give up root: %m");
+	return check(rule, failure);
 }
 
 int proposal_check_apart(const json_t *rule, struct failure *failure)
@@ -151,6 +163,17 @@ static bool has_credential(const struct image *image, const char *host)
 			if (image_words_have(image, image->endpoints[i].hosts, *id))
 				return true;
 	}
+	return false;
+}
+
+bool proposal_may_carry_credential(const struct image *image, const json_t *rule)
+{
+	const json_t *endpoint;
+	size_t i;
+
+	json_array_foreach(json_object_get(rule, "endpoints"), i, endpoint)
+		if (has_credential(image, json_get_string(endpoint, "host") ?: "*"))
+			return true;
 	return false;
 }
 

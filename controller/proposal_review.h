@@ -22,5 +22,8 @@ int proposal_check_apart(const json_t *rule, struct failure *failure);
 /* For a rule from rule_for_event(): whether the image still lacks it, for a process like that. */
 bool proposal_is_needed(const struct image *image, const json_t *rule, struct audit_text ancestors);
 
+/* Whether the rule names a host that one of the image's credentials is bound to. */
+bool proposal_may_carry_credential(const struct image *image, const json_t *rule);
+
 /* Sets "summary", "access" and "warnings", escaped, in `out`. The rule has been checked. */
 void proposal_describe(const struct image *image, const json_t *rule, json_t *out);

@@ -7,6 +7,8 @@
 #include "controller/audit/rule.h"
 #include "controller/events_source.h"
 #include "controller/proposal_review.h"
+#include "controller/store.h"
+#include "loader/kernel.h"
 
 #define BOOK_VERSION 1
 #define BOOK_SIZE_MAX (16U << 20)
@@ -129,20 +131,35 @@ static const json_t *add(const struct sandbox *sandbox, const json_t *rule, cons
 	return proposal;
 }
 
+/*
+ * What approves is the boundary, which every change of policy is proved against. It says nothing
+ * of what a credential may be used for.
+ */
+static bool needs_no_person(const struct sandbox *sandbox, const json_t *proposal)
+{
+	const volatile struct osbpf_sandbox *row =
+		kernel_sandbox_row(controller.kernel, sandbox->id);
+
+	return json_get_flag(sandbox->settings, "auto_approve") &&
+	       json_object_get(sandbox->settings, "boundary") &&
+	       has(proposal, "status", "pending") && row && !row->quarantined &&
+	       !proposal_may_carry_credential(sandbox->image, json_object_get(proposal, "rule"));
+}
+
 const json_t *proposals_submit(const struct sandbox *sandbox, const json_t *rule,
 			       const char *intent, struct failure *failure)
 {
 	const json_t *proposal = find_same(sandbox, rule);
 	int err;
 
-	if (proposal)
-		return proposal;
-	proposal = add(sandbox, rule, BY_AGENT, intent, failure);
-	if (proposal && (err = save(sandbox))) {
-		fail(failure, err, "cannot store the proposal: %m");
-		return NULL;
+	if (!proposal) {
+		proposal = add(sandbox, rule, BY_AGENT, intent, failure);
+		if (proposal && (err = save(sandbox))) {
+			fail(failure, err, "cannot store the proposal: %m");
+			return NULL;
+		}
 	}
-	if (proposal && json_get_flag(sandbox->settings, "auto_approve"))
+	if (proposal && needs_no_person(sandbox, proposal))
 		request_submit(sandbox->owner,
 			       json_pack("{s:s, s:O, s:b}", "verb", "proposals-decide", "id",
 					 json_object_get(proposal, "id"), "approve", true));
@@ -229,6 +246,18 @@ static int apply(struct request *request, struct sandbox *sandbox, const json_t 
 		      : request_fail(request, ENOMEM, "%m");
 }
 
+/* Or the agent would only have to spell a rejected rule another way. */
+static int end_automatic_approval(struct request *request, struct sandbox *sandbox)
+{
+	if (json_object_del(sandbox->settings, "auto_approve"))
+		return 0;
+	request_notice(
+		request,
+		"'%s' approves nothing automatically until it is loaded with --auto-approve again",
+		sandbox->name);
+	return store_save_sandbox(sandbox, &request->failure);
+}
+
 static void drop_oldest_decided(json_t *items)
 {
 	size_t decided = 0;
@@ -246,16 +275,15 @@ static int decide(struct request *request, struct sandbox *sandbox, json_t *prop
 	const char *id = json_get_string(proposal, "id");
 	int err;
 
-	/* What approves is the boundary, which every change of policy is proved against. */
-	if (is_automatic && (!has(proposal, "status", "pending") ||
-			     !json_object_get(sandbox->settings, "boundary")))
+	if (is_automatic && !needs_no_person(sandbox, proposal))
 		return -ECANCELED;
 	/* A rejection may be thought better of; an approval is undone by a reload. */
 	if (has(proposal, "status", "approved"))
 		return request_fail(
 			request, EALREADY,
 			"proposal %s is approved already; loading the policy again drops it", id);
-	err = approve ? apply(request, sandbox, proposal) : 0;
+	err = approve ? apply(request, sandbox, proposal)
+		      : end_automatic_approval(request, sandbox);
 	if (err)
 		return err;
 

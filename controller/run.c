@@ -49,9 +49,11 @@ static void on_link_event(evutil_socket_t link, short events UNUSED, void *cgrou
 static int check_settings(struct request *request, const struct sandbox *sandbox)
 {
 	static const char *const options[][2] = {
-		{ "workdir", "workdir" },   { "mounts", "mount" },    { "binaries", "binary" },
-		{ "gpu", "gpu" },	    { "backend", "backend" }, { "providers", "provider" },
-		{ "boundary", "boundary" }, { "advisor", "advisor" },
+		{ "workdir", "workdir" },	    { "mounts", "mount" },
+		{ "binaries", "binary" },	    { "gpu", "gpu" },
+		{ "backend", "backend" },	    { "providers", "provider" },
+		{ "boundary", "boundary" },	    { "advisor", "advisor" },
+		{ "auto_approve", "auto-approve" },
 	};
 	const json_t *given = json_object_get(request->message.body, "settings");
 	AUTO(json_decref) json_t *settings = json_copy(sandbox->settings);

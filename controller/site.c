@@ -7,6 +7,7 @@
 #include "controller/events.h"
 
 #include <pwd.h>
+#include <sha2.h>
 #include <utlist.h>
 
 #define SITE_FILE "site.json"
@@ -149,6 +150,7 @@ static int check_boundary(struct request *request, const struct account *account
 			       account };
 	const struct passwd *user = trial.boundary ? getpwuid(account->uid) : NULL;
 	AUTO(free) char *home = user ? strdup(user->pw_dir) : NULL;
+	char digest[SHA256_DIGEST_STRING_LENGTH];
 	const struct message *result;
 
 	if (!trial.boundary)
@@ -158,9 +160,10 @@ static int check_boundary(struct request *request, const struct account *account
 				    "--mount cannot be used under this host's boundary");
 	trial.context.home = home;
 	trial.context.gpu = json_get_flag(settings, "gpu");
+	/* A proof is of the image: the same text gives another once a link has been repointed. */
+	SHA256Data(image->mapping, image->size, digest);
 	return request_run_job(request,
-			       json_pack("[O,s,I]", settings, image->settings->hash,
-					 (json_int_t)boundary_serial),
+			       json_pack("[O,s,I]", settings, digest, (json_int_t)boundary_serial),
 			       &(struct job){ hold_trial, &trial, -1 }, &result)
 		       ?: worker_outcome(result, &request->failure);
 }

@@ -11,6 +11,7 @@ from harness import wait_until
 from harness.clients import CURL, PYTHON
 from harness.instance import endpoint, policy, policy_file
 from harness.process import BOB
+from harness.providers import Providers, profile
 
 ADVISOR = "http://policy.local/v1"
 
@@ -137,6 +138,34 @@ def test_only_what_is_within_the_boundary_is_approved_automatically(osbpf, sandb
     assert box.curl(f"{ADVISOR}/proposals/{wide}").json()["status"] == "pending"
     assert f"auto-approve proposal {narrow}" in box.verb("logs").check()
     assert "exceeds the boundary" in osbpf("proposals", "approve", wide).stderr
+
+
+def test_automatic_approval_has_its_limits(osbpf, sandbox):
+    def submitted(host, **fields):
+        return submit(box, rule(host, **fields)).json()["accepted_chunk_ids"][0]
+
+    def status(chunk, seconds=1):
+        return box.curl(f"{ADVISOR}/proposals/{chunk}/wait?timeout={seconds}").json()["status"]
+
+    boundary = policy_file(policy(endpoints=[
+        endpoint(f"{host}.in.example", access="full") for host in ("keyed", "a", "b", "c")]))
+    with Providers(osbpf) as providers:
+        providers.add(profile(endpoint("keyed.in.example", access="read-only"),
+                              binaries=[CURL])).check()
+        box = sandbox(args=["--boundary", boundary, "--provider", "mock"])
+        box.load(args=["--auto-approve"]).check()
+        keyed = submitted("keyed.in.example", access="full")
+        assert status(submitted("a.in.example", access="full"), 60) == "approved"
+        assert status(keyed) == "pending"
+
+        assert "--auto-approve again" in osbpf("proposals", "reject", keyed).stderr
+        waiting = submitted("b.in.example", access="full")
+        assert status(waiting) == "pending"
+        box.load(args=["--auto-approve"]).check()
+        assert status(submitted("b.in.example", access="full"), 60) == status(waiting) == "approved"
+
+        box.load().check()
+        assert status(submitted("c.in.example", access="full")) == "pending"
 
 
 def test_a_proposal_cannot_blind_a_deny_rule(osbpf, sandbox):
