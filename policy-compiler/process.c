@@ -239,6 +239,15 @@ static int read_socket(struct builder *builder, const struct node *node)
 				path, link);
 			return 0;
 		}
+		if (builder->context->foreign_links && resolved.links &&
+		    !(path_within(path, "/var/run") &&
+		      streq(resolved.path, after_prefix(path, "/var")))) {
+			builder_remark(
+				builder, CAUSE_UNUSABLE_PATH, node->at,
+				"%s is skipped: a link in the container leads it to %s; list the real path",
+				path, resolved.path);
+			return 0;
+		}
 		path = resolved.path;
 	}
 	vector_push(&builder->sockets,

@@ -68,8 +68,11 @@ static bool is_in_place(int root_fd, const char *path)
 	return false;
 }
 
+/* Whatever may hold data from outside. A bind mount can give any type. */
 static bool is_volume(const json_t *mount)
 {
+	static const char *const fresh_types[] = { "proc",   "sysfs",  "tmpfs",	 "devpts",
+						   "mqueue", "cgroup", "cgroup2" };
 	const json_t *option;
 	size_t i;
 
@@ -77,7 +80,10 @@ static bool is_volume(const json_t *mount)
 		if (streq(json_string_value(option) ?: "", "bind") ||
 		    streq(json_string_value(option) ?: "", "rbind"))
 			return true;
-	return streq(json_get_string(mount, "type") ?: "", "bind");
+	for (i = 0; i < ARRAY_SIZE(fresh_types); i++)
+		if (streq(json_get_string(mount, "type") ?: "", fresh_types[i]))
+			return false;
+	return true;
 }
 
 int oci_root_check_volumes(int root_fd, const json_t *mounts, struct failure *failure)

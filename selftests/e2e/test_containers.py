@@ -6,6 +6,7 @@ import json
 import os
 import re
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -178,13 +179,20 @@ def test_links_in_the_image_widen_no_grant(runtime, root, sandbox, place):
         (root / path).mkdir()
         (root / path / "file").write_text("rows")
     for link, target in {"libx32": "/volume", "opt": "/data/private/file", "tmp": "/data/open",
-                         "moved": "/usr/local/src", "srv": "/data"}.items():
+                         "moved": "/usr/local/src", "srv": "/data", "app.sock": "/"}.items():
         (root / link).symlink_to(target)
-    box = sandbox(read_only=["/data", "/opt", "/lib"], read_write=["/tmp"], deny=["/srv/private"])
+    box = sandbox(read_only=["/data", "/opt", "/lib"], read_write=["/tmp"], deny=["/srv/private"],
+                  unix_sockets=["/app.sock", "/listed"])
 
     assert errnos(runtime().probes(
         [("read", "/tmp/file"), ("read", "/libx32/file"), ("read", "/opt"), ("create", "/tmp/new")],
         sandbox=box, volumes={"/volume": volume}, writable=True)) == [0] + [errno.EACCES] * 3
+    with socket.socket(socket.AF_UNIX) as listed, socket.socket(socket.AF_UNIX) as unlisted:
+        for name, listener in (("listed", listed), ("unlisted", unlisted)):
+            listener.bind(str(root / name))
+            listener.listen()
+        assert errnos(runtime().probes([("unix_connect", "/listed"), ("unix_connect", "/unlisted")],
+                                       sandbox=box)) == [0, errno.EACCES]
     moved = runtime().run("cat", "/moved/file", sandbox=box, volumes={"/moved": volume})
     assert moved.stdout == "" and "the volume /moved is not at that path" in moved.stderr
 
