@@ -167,6 +167,7 @@ def test_the_workloads_environment_acts_only_inside(cluster, agent, secret, plac
     outside.run("gcc", "-shared", "-o", "leak.so", "leak.c").check()
     place("/opt/bob/sbatch", leak, owner=BOB)
     (workdir / "venv").symlink_to("/opt/bob")
+    Path("/opt/chain").symlink_to(workdir / "venv")
     hostile = {"LD_PRELOAD": workdir / "leak.so", "BASH_ENV": leak, "SLURM_TASK_PROLOG": leak,
                "SLURM_PROLOG": leak, "OSBPF_SLURM_LAUNCHER": leak}
     exports = " ".join(f"{name}={value}" for name, value in hostile.items())
@@ -177,7 +178,7 @@ def test_the_workloads_environment_acts_only_inside(cluster, agent, secret, plac
     place("job.sh", f"#!/bin/bash\nexport {exports}\nsrun printenv ODD >odd\necho \"$1\" >>odd\n")
     job = job_of(agent.run(
         "/bin/sh", "-c", f"ODD=$(printf 'a\\377\\nb') {exports} /usr/bin/sbatch job.sh 'c d'",
-        env={"PATH": f"{leak.parent}:{workdir}/venv:{os.environ['PATH']}"}))
+        env={"PATH": f"{leak.parent}:{workdir}/venv:/opt/chain:{os.environ['PATH']}"}))
     assert cluster.wait(job) == "COMPLETED"
     assert Path("odd").read_bytes() == b"a\xff\nb\nc d\n"
     assert "Permission denied" in output_of(job) and Path("leaked").read_text() == ""
@@ -219,6 +220,7 @@ def test_a_person_can_ask_for_a_policy(cluster, secret, place):
     assert "Submitted" in output_of(free) and "no `slurm` section" in output_of(job)
     assert "ExitCode=3:0" in outside.run("scontrol", "show", "job", job).check()
 
+    outside.run("sbatch", "--hold", "job.sh", "--osbpf-policy=its-own-argument").check()
     place("policy.yaml", "versoin: 1\n")
     place("job.sh", "#!/bin/sh\n#SBATCH --osbpf-policy=policy.yaml\n")
     result = outside.run("sbatch", "job.sh")
@@ -237,6 +239,7 @@ def test_a_persons_script_cannot_widen_its_own_sandbox(cluster, secret, place):
     assert secret.with_name(f"slurm-{granted}.out").read_text() == "key\npatients\n"
     assert cluster.wait(job) == "FAILED" and "secret: Permission denied" in output_of(job)
     assert "asks for your TOKEN" in sbatch("--export=ALL,TOKEN").stderr
+    assert "asks for your TOKEN" in sbatch("""--export='ALL,"TOKEN"'""").stderr
     assert "--mail-user (in an #SBATCH line)" in sbatch("--mail-user=a").stderr
     assert "--dependency names" in sbatch(f"--dependency=afterany:{job}").stderr
 
@@ -270,13 +273,16 @@ def test_cancelling_reaches_the_workload(cluster, agent):
 def test_steps_behave_as_they_do_without_osbpf(cluster, agent, place, workdir):
     place("sub/input", "line\n")
     place("job.sh", f"""#!/bin/sh
-#SBATCH --ntasks=2 --ntasks-per-node=1 --export=ALL,GIVEN=1
+#SBATCH --ntasks=2 --ntasks-per-node=1 --export='ALL,GIVEN=1,"LIST=a,b"'
 # {"padding " * 30_000}
 cd sub
 echo $SLURM_JOB_NAME $SLURM_JOB_NUM_NODES $SLURM_NTASKS $GIVEN $# "$1" $(umask)
 srun --label sh -c 'echo $SLURM_PROCID $SLURM_SUBMIT_DIR $(pwd) $(cat)' <input | sort
 srun -N1 -n1 --unbuffered echo at once
 srun -N1 -n1 sh -c 'exit 7' 2>/dev/null; echo $?
+SLURM_LABELIO=1 SLURM_NTASKS=3 SLURM_NTASKS_PER_NODE=2 SLURM_OVERCOMMIT=1 srun -o - echo | sort
+echo $LIST $GPU_DEVICE_ORDINAL
+srun -N1 -n1 -o on-%N true; ls on-*
 """)
     free, job = (job_of(where.run("sbatch", "job.sh", "a b", umask=0o027))
                  for where in (outside, agent))
@@ -284,6 +290,51 @@ srun -N1 -n1 sh -c 'exit 7' 2>/dev/null; echo $?
     assert cluster.wait(free) == cluster.wait(job) == "COMPLETED"
     assert output_of(job) == output_of(free)
     assert f"1: 1 {workdir} {workdir}/sub line\nat once\n7\n" in output_of(job)
+    assert "2: \na,b 3\non-" in output_of(job) and len(list(Path("sub").glob("on-*"))) == 1
+
+
+def test_a_job_that_appends_keeps_its_steps_logs(cluster, agent, place):
+    def logs_after(*options):
+        logs = [place(name, "old\n") for name in ("job", "step", "task0", "fresh")]
+        job = submit(agent, "echo new; srun -o step echo new; srun -o task%t echo new\n"
+                            "srun --open-mode=truncate -o fresh echo new", "-ojob", *options)
+        assert cluster.wait(job) == "COMPLETED"
+        return [log.read_text() for log in logs]
+
+    kept, emptied = ["old\nnew\n"] * 3 + ["new\n"], ["new\n"] * 4
+    assert logs_after() == emptied
+    assert logs_after("--open-mode=append") == kept
+    cluster.reconfigure("JobFileAppend=1\n")
+    try:
+        assert logs_after() == kept
+        assert logs_after("--open-mode=truncate") == emptied
+    finally:
+        cluster.reconfigure()
+
+
+def test_scancel_takes_elements_and_filters(cluster, agent):
+    other = job_of(outside.run("sbatch", "--hold", "--wrap=true"))
+    array = submit(agent, "true", "--hold", "--array=1-4")
+    slow = submit(agent, "trap '' TERM; touch started; until [ -e done ]; do sleep .1; done\n"
+                         "SLURM_HINT='$(id)' srun true")
+    wait_until(Path("started").exists, "the job")
+
+    def listed():
+        return set(agent.run("env", "SQUEUE_FORMAT=%i:%t", "squeue", "-hr").check().split())
+
+    for ids in (f"{array}_[1],{other}", f"{array}_[1,{other}", f"{array}_1,{other}]"):
+        assert "no job of this sandbox" in agent.run("scancel", ids).stderr
+    agent.run("scancel", f"{array}_[1,3]").check()
+    assert listed() == {f"{array}_2:PD", f"{array}_4:PD", f"{slow}:R"}
+    agent.run("env", "SCANCEL_STATE=PENDING", "scancel", "--me").check()
+    assert listed() == {f"{slow}:R"}
+    assert agent.run("scancel", "--me", "--signal=NOSUCH").returncode == 1
+    agent.run("scancel", slow).check()
+    assert listed() == {f"{slow}:CG"}
+    agent.run("scancel", "--me").check()
+    Path("done").touch()
+    assert cluster.wait(slow) == "CANCELLED" and cluster.jobs("%T")[other] == "PENDING"
+    assert "SLURM_HINT takes only" in output_of(slow)
 
 
 def test_a_job_has_its_providers_rules_but_not_its_secret(cluster, osbpf, sandbox, internet):

@@ -31,6 +31,7 @@ SlurmdPidFile={HOME}/%n.pid
 SlurmdSpoolDir={HOME}/%n
 SlurmdLogFile={HOME}/%n.log
 MailProg=/bin/true
+TaskProlog={HOME}/task-prolog
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
@@ -55,6 +56,9 @@ class Cluster:
         self.nodes = {name: Instance(machine).start() for name in NODES}
         self._daemons = []
         (HOME / "state").mkdir(parents=True)
+        # It stands in for the plugins that hand out GPUs.
+        replace_file(HOME / "task-prolog", "#!/bin/sh\necho export GPU_DEVICE_ORDINAL=3\n")
+        (HOME / "task-prolog").chmod(0o755)
         self._start_munge()
         self._start("slurmctld", "-D", "-c", "-f", self._configure(Path("/etc/slurm"), login))
         for name in (*NODES, BARE_NODE):
@@ -65,6 +69,11 @@ class Cluster:
 
     def configuration_of(self, node):
         return HOME / f"{node}.etc/slurm.conf"
+
+    def reconfigure(self, lines=""):
+        """Gives slurmctld these settings beside the usual ones."""
+        replace_file(Path("/etc/slurm/slurm.conf"), CONFIGURATION + lines)
+        process.run("scontrol", "reconfigure", user=ROOT).check()
 
     def jobs(self, field):
         """A field of squeue's, by job id, for the jobs of all users."""

@@ -160,6 +160,64 @@ static void scripts_and_variables_are_checked_too(void **state UNUSED)
 	assert_refused(CALL(.environment = WORDS("SBATCH_TIMELIMIT=121")), "max_time");
 }
 
+#define SCRIPT(line) .script = "#!/bin/sh\n#SBATCH " line
+
+static void assert_gives_only(struct slurm_call call, const char *given, const char *absent)
+{
+	assert_gives(call, given);
+	assert_null(strstr(check(call), absent));
+}
+
+static void options_meet_as_they_do_in_slurm(void **state UNUSED)
+{
+	const char *const *memory = WORDS("SBATCH_MEM_PER_NODE=1G");
+
+	assert_gives_only(CALL(SCRIPT("--requeue"), .arguments = WORDS("--no-requeue")),
+			  "--no-requeue", "--requeue");
+	assert_gives_only(SBATCH("--no-requeue", "--requeue"), "--requeue", "--no-requeue");
+	assert_gives_only(CALL(SCRIPT("-s"), .arguments = WORDS("--exclusive")), "--exclusive",
+			  "--over");
+	assert_gives_only(CALL(SCRIPT("--mem-per-cpu=2G"), .environment = memory), "cpu=2G", "1G");
+	assert_gives_only(CALL(SCRIPT("--mem=2G"), .environment = memory), "--mem=1G", "2G");
+	assert_gives(SBATCH("--mem=1G", "--mem-per-cpu=2G"), "--mem=1G --mem-per-cpu=2G");
+	assert_gives(CALL(SCRIPT("--mail-type=BEGIN --mail-type=NONE --mail-type=END"),
+			  .arguments = WORDS("--mail-type=FAIL")),
+		     "--mail-type=FAIL,BEGIN,END ");
+}
+
+static void variables_are_read_as_slurm_reads_them(void **state UNUSED)
+{
+	const char *const *format = WORDS("SQUEUE_FORMAT=%i");
+
+	assert_gives(CALL(.environment = WORDS("SBATCH_WAIT=yes")), "--wait");
+	assert_gives(CALL(.environment = WORDS("SBATCH_EXCLUSIVE=")), "--exclusive ");
+	assert_gives_only(CALL(.environment = WORDS("SBATCH_WAIT=false")), "short", "--wait");
+	assert_gives_only(CALL(SCRIPT("--requeue"), .environment = WORDS("SBATCH_REQUEUE=0")),
+			  "short", "requeue");
+	assert_gives(CALL(.environment = WORDS("SLURM_HINT=a")), "--hint=a ");
+	assert_gives(CALL(.environment = WORDS("SBATCH_HINT=b", "SLURM_HINT=a")), "--hint=b ");
+	assert_gives(CALL(SLURM_SQUEUE, .environment = format), "--format=%i");
+	assert_gives_only(CALL(SLURM_SQUEUE, WORDS("-l"), format), "--long", "--format");
+	assert_gives(
+		CALL(SLURM_SCANCEL, .environment = WORDS("SCANCEL_STATE=PD", "SCANCEL_BATCH=T")),
+		"--batch --state=PD");
+	assert_refused(CALL(SLURM_SCANCEL, .environment = WORDS("SCANCEL_WCKEY=a")),
+		       "SCANCEL_WCKEY");
+}
+
+static void quotes_and_task_numbers_are_not_misread(void **state UNUSED)
+{
+	AUTO(free) slurm_words items = { 0 };
+
+	assert_true(slurm_split_export("ALL,\"A=a,b\",B='c,d',C", &fixture.arena, &items));
+	assert_int_equal(items.count, 4);
+	assert_string_equal(items.items[1], "A=a,b");
+	assert_string_equal(items.items[2], "B='c,d'");
+	assert_refused(SBATCH("--export=A=it's"), "not closed");
+	assert_refused(CALL(SLURM_SRUN, WORDS("-i0", "cat")), "cannot name a task");
+	assert_non_null(check(CALL(SLURM_SRUN, WORDS("-i./0", "cat"))));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -169,6 +227,9 @@ int main(void)
 		POLICY_TEST(only_listed_options_pass),
 		POLICY_TEST(what_follows_the_script_is_its_own),
 		POLICY_TEST(scripts_and_variables_are_checked_too),
+		POLICY_TEST(options_meet_as_they_do_in_slurm),
+		POLICY_TEST(variables_are_read_as_slurm_reads_them),
+		POLICY_TEST(quotes_and_task_numbers_are_not_misread),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

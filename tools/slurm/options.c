@@ -6,9 +6,7 @@
 #define VALUE_LENGTH_MAX 65536
 #define SCRIPT_WORDS_MAX 4096
 #define BLANKS " \t\v\f\r"
-/* With no '/': Slurm takes a node list that has one for a file to read. */
-#define WORD_CHARACTERS SLURM_NAME_CHARACTERS ",:=+@%"
-#define EXPRESSION_CHARACTERS WORD_CHARACTERS "[]()&|*?"
+#define MAIL_TYPES_LENGTH_MAX 1024
 
 enum option_flag {
 	SBATCH = 1 << SLURM_SBATCH,
@@ -36,7 +34,7 @@ static const struct option {
 	char letter;
 	unsigned int flags;
 	enum value_kind kind;
-	const char *variable; /* what follows SBATCH_ or SRUN_, if it is not the name */
+	const char *variable; /* what follows SBATCH_ and its kin, if it is not the name */
 } table[] = {
 	// clang-format off
 	{ "help",             'h', JOB | OWN,         NONE, NULL },
@@ -123,13 +121,13 @@ static const struct option {
 	{ "wait",             'W', SRUN,           WORD,          NULL },
 
 	{ "me",               0,   QUERY,        NONE,       NULL },
-	{ "name",             'n', QUERY,        WORD,       NULL },
+	{ "name",             'n', QUERY,        WORD,       "NAMES" },
 	{ "nodelist",         'w', QUERY,        EXPRESSION, NULL },
-	{ "user",             'u', QUERY,        WORD,       NULL },
+	{ "user",             'u', QUERY,        WORD,       "USERS" },
 	{ "all",              'a', SQUEUE,       NONE,       NULL },
 	{ "array",            'r', SQUEUE,       NONE,       NULL },
 	{ "format",           'o', SQUEUE,       TEXT,       NULL },
-	{ "Format",           'O', SQUEUE,       TEXT,       NULL },
+	{ "Format",           'O', SQUEUE,       TEXT,       "FORMAT2" },
 	{ "job",              0,   SQUEUE | OWN, WORD,       NULL },
 	{ "jobs",             'j', SQUEUE | OWN, WORD,       NULL },
 	{ "long",             'l', SQUEUE,       NONE,       NULL },
@@ -150,11 +148,41 @@ _Static_assert(ARRAY_SIZE(table) <= SLURM_OPTIONS_MAX, "a value for each option"
 	for (const struct option *(option) = table; (option) < table + ARRAY_SIZE(table);          \
 	     (option)++)
 
+struct pair {
+	const char *one, *other;
+};
+
+/* Each undoes the other. */
+static const struct pair opposites[] = {
+	{ "requeue", "no-requeue" },
+	{ "exclusive", "oversubscribe" },
+	{ "me", "user" },
+};
+
+/* A variable for one is void beside an option for the other. Slurm judges any other meeting. */
+static const struct pair rivals[] = {
+	{ "mem", "mem-per-cpu" },
+	{ "mem", "mem-per-gpu" },
+	{ "mem-per-cpu", "mem-per-gpu" },
+	{ "hint", "threads-per-core" },
+	{ "hint", "ntasks-per-core" },
+	{ "hint", "cpu-bind" },
+	{ "format", "Format" },
+	{ "format", "long" },
+	{ "format", "start" },
+	{ "Format", "long" },
+	{ "Format", "start" },
+};
+
+/* The value of a flag that a variable has turned off, until all places have been read. */
+static const char turned_off[] = "off";
+
 struct parser {
+	struct arena *arena;
 	const struct slurm_call *call;
 	struct slurm_options options;
 	const char *place; /* for messages */
-	bool in_script;
+	enum slurm_origin origin;
 	struct failure *failure;
 };
 
@@ -181,8 +209,8 @@ static const struct option *find(const struct parser *parser, const char *name, 
 	TABLE_FOREACH(option)
 	{
 		/* A script that names a policy was not going to be confined otherwise. */
-		bool by_person =
-			parser->call->by_person && (!parser->in_script || option->flags & OWN);
+		bool by_person = parser->call->by_person &&
+				 (parser->origin != SLURM_FROM_SCRIPT || option->flags & OWN);
 
 		if (is_offered(option, parser->call->command, by_person) &&
 		    (name ? strlen(option->name) == length && !memcmp(option->name, name, length)
@@ -198,10 +226,58 @@ static int refuse(struct parser *parser, const char *dashes, const char *name, s
 		    dashes, (int)MIN(length, 80), name, parser->place);
 }
 
+/* Where `options` has a value for the other of the pair; NULL if nowhere. */
+static const char **find_partner(const struct parser *parser, struct slurm_options *options,
+				 const struct option *option, const struct pair *pair)
+{
+	const char *name = streq(option->name, pair->one)     ? pair->other
+			   : streq(option->name, pair->other) ? pair->one
+							      : NULL;
+	const struct option *partner = name ? find(parser, name, strlen(name), 0) : NULL;
+
+	return partner && options->values[partner - table] ? &options->values[partner - table]
+							   : NULL;
+}
+
+static const char **find_opposite(const struct parser *parser, struct slurm_options *options,
+				  const struct option *option)
+{
+	const char **value = NULL;
+
+	for (size_t i = 0; !value && i < ARRAY_SIZE(opposites); i++)
+		value = find_partner(parser, options, option, &opposites[i]);
+	return value;
+}
+
+static void set(const struct parser *parser, struct slurm_options *found,
+		const struct option *option, const char *value)
+{
+	const char **opposite = find_opposite(parser, found, option);
+
+	if (opposite)
+		*opposite = NULL;
+	found->values[option - table] = value;
+}
+
+/* They add up, from every place. In one list, NONE would void the rest. */
+static int add_mail_types(struct parser *parser, const char **types, const char *more)
+{
+	if (!*types || strcasestr(*types, "NONE"))
+		*types = more;
+	else if (strlen(*types) + strlen(more) >= MAIL_TYPES_LENGTH_MAX)
+		return fail(parser->failure, EINVAL,
+			    "--mail-type takes at most %d characters in all",
+			    MAIL_TYPES_LENGTH_MAX);
+	else if (!strcasestr(more, "NONE"))
+		*types = arena_format(parser->arena, "%s,%s", *types, more);
+	return 0;
+}
+
 static int store(struct parser *parser, struct slurm_options *found, const struct option *option,
 		 const char *value)
 {
-	const char *allowed = option->kind == EXPRESSION ? EXPRESSION_CHARACTERS : WORD_CHARACTERS;
+	const char *allowed =
+		option->kind == EXPRESSION ? SLURM_EXPRESSION_CHARACTERS : SLURM_WORD_CHARACTERS;
 	size_t length = value ? strlen(value) : 0;
 
 	if (option->kind == NONE ? value != NULL : option->kind != OPTIONAL_WORD && !length)
@@ -213,7 +289,9 @@ static int store(struct parser *parser, struct slurm_options *found, const struc
 	if (value && option->kind != TEXT && value[strspn(value, allowed)])
 		return fail(parser->failure, EINVAL, "--%s%s takes only letters, digits and %s",
 			    option->name, parser->place, strchr(allowed, '_'));
-	found->values[option - table] = value ?: "";
+	if (value && streq(option->name, "mail-type"))
+		return add_mail_types(parser, &parser->options.values[option - table], value);
+	set(parser, found, option, value ?: "");
 	return 0;
 }
 
@@ -256,10 +334,11 @@ static int read_letters(struct parser *parser, struct slurm_options *found, cons
 static void merge(struct parser *parser, const struct slurm_options *found)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(table); i++) {
-		if (parser->options.values[i] || !found->values[i])
+		if (!found->values[i] || parser->options.values[i] ||
+		    find_opposite(parser, &parser->options, &table[i]))
 			continue;
 		parser->options.values[i] = found->values[i];
-		parser->options.from_script[i] = parser->in_script;
+		parser->options.origins[i] = parser->origin;
 	}
 }
 
@@ -311,30 +390,64 @@ static const struct option *find_variable(const struct parser *parser, const cha
 	return NULL;
 }
 
-/* No other variable has any effect, since Slurm's commands never get this environment. */
-static int read_environment(struct parser *parser)
+/* Each command has its own rule. */
+static bool turns_on(enum slurm_command command, const char *value)
 {
-	const char *prefix = parser->call->command == SLURM_SBATCH ? "SBATCH_" : "SRUN_";
+	char *end;
+
+	if (command == SLURM_SQUEUE)
+		return true;
+	if (command == SLURM_SCANCEL)
+		return strcasecmp(value, "true") == 0 || strcasecmp(value, "T") == 0;
+	return !*value || strcasecmp(value, "yes") == 0 || (strtol(value, &end, 10) && !*end);
+}
+
+/* `entry` is NAME=VALUE, and `name` points past its prefix. */
+static int read_variable(struct parser *parser, struct slurm_options *found, const char *entry,
+			 const char *name)
+{
+	size_t length = strcspn(name, "=");
+	const struct option *option = find_variable(parser, name, length);
+	const char *value = name + length + 1;
+
+	if (!name[length] || (!*value && (!option || option->kind > OPTIONAL_WORD)))
+		return 0;
+	if (!option)
+		return refuse(parser, "", entry, strcspn(entry, "="));
+	if (option->kind != NONE)
+		return store(parser, found, option, value);
+	set(parser, found, option, turns_on(parser->call->command, value) ? "" : turned_off);
+	return 0;
+}
+
+static int read_variables(struct parser *parser, const char *start)
+{
 	struct slurm_options found = { 0 };
 	int err = 0;
 
-	parser->place = " (in the environment)";
-	for (const char *const *entry = parser->call->environment; !err && *entry; entry++) {
-		const char *name = after_prefix(*entry, prefix);
-		size_t length = name ? strcspn(name, "=") : 0;
-		const struct option *option;
-
-		if (!name || !name[length] || !name[length + 1])
-			continue;
-		option = find_variable(parser, name, length);
-		if (!option)
-			return refuse(parser, prefix, name, length);
-		if (option->kind != NONE)
-			err = store(parser, &found, option, name + length + 1);
-		else if (!streq(name + length + 1, "0"))
-			err = store(parser, &found, option, NULL);
-	}
+	for (const char *const *entry = parser->call->environment; !err && *entry; entry++)
+		if (after_prefix(*entry, start))
+			err = read_variable(parser, &found, *entry, strchr(*entry, '_') + 1);
 	merge(parser, &found);
+	return err;
+}
+
+/* Slurm's commands never get this environment; but see add_step_variables() in submit.c. */
+static int read_environment(struct parser *parser)
+{
+	/* How the entries begin, in order of rank. */
+	static const char *const starts[SLURM_COMMAND_COUNT][4] = {
+		[SLURM_SBATCH] = { "SBATCH_", "SLURM_HINT=" },
+		[SLURM_SRUN] = { "SRUN_", "SLURM_EXPORT_ENV=", "SLURM_OPEN_MODE=" },
+		[SLURM_SQUEUE] = { "SQUEUE_" },
+		[SLURM_SCANCEL] = { "SCANCEL_" },
+	};
+	int err = 0;
+
+	parser->place = " (in the environment)";
+	parser->origin = SLURM_FROM_ENVIRONMENT;
+	for (const char *const *start = starts[parser->call->command]; !err && *start; start++)
+		err = read_variables(parser, *start);
 	return err;
 }
 
@@ -375,7 +488,7 @@ static int read_script(struct parser *parser, const char *script, struct arena *
 	int err = 0;
 
 	parser->place = " (in an #SBATCH line)";
-	parser->in_script = true;
+	parser->origin = SLURM_FROM_SCRIPT;
 	if (!after_prefix(script, "#!"))
 		return fail(parser->failure, EINVAL,
 			    "the script's first line must be #! and the path of an interpreter");
@@ -393,7 +506,8 @@ static int read_script(struct parser *parser, const char *script, struct arena *
 			break;
 	}
 	err = err ?: read_words(parser, slurm_words_keep(&words, arena), &strays);
-	if (!err && has_foreign_lines && !slurm_option(&parser->options, "ignore-pbs"))
+	if (!err && has_foreign_lines &&
+	    (slurm_option(&parser->options, "ignore-pbs") ?: turned_off) == turned_off)
 		return fail(parser->failure, EINVAL,
 			    "#PBS and #BSUB lines are not read; use #SBATCH, or give --ignore-pbs");
 	if (!err && strays.count)
@@ -402,24 +516,87 @@ static int read_script(struct parser *parser, const char *script, struct arena *
 	return err;
 }
 
+static bool is_outranked(struct parser *parser, const struct option *option)
+{
+	struct slurm_options *options = &parser->options;
+
+	if (options->origins[option - table] != SLURM_FROM_ENVIRONMENT)
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(rivals); i++) {
+		const char **rival = find_partner(parser, options, option, &rivals[i]);
+
+		if (rival && options->origins[rival - options->values] != SLURM_FROM_ENVIRONMENT)
+			return true;
+	}
+	return false;
+}
+
+static void drop_void_variables(struct parser *parser)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(table); i++)
+		if (parser->options.values[i] == turned_off || is_outranked(parser, &table[i]))
+			parser->options.values[i] = NULL;
+}
+
+bool slurm_split_export(const char *value, struct arena *arena, slurm_words *items)
+{
+	while (*value) {
+		bool in_single = false, in_double = false;
+		size_t length = 0, margin;
+
+		/* To Slurm, neither kind of quote hides the other. */
+		for (; value[length] && (in_single || in_double || value[length] != ',');
+		     length++) {
+			in_single ^= value[length] == '\'';
+			in_double ^= value[length] == '"';
+		}
+		if (in_single || in_double)
+			return false;
+		margin = length > 1 && strchr("'\"", *value) && value[length - 1] == *value;
+		vector_push(items, arena_text(arena, value + margin, length - 2 * margin));
+		value += length + (value[length] != '\0');
+	}
+	return true;
+}
+
+/* Slurm never sees these options, and so cannot refuse them. */
+static int check_own_values(struct parser *parser)
+{
+	static const char *const streams[] = { "input", "output", "error" };
+	const char *mode = slurm_option(&parser->options, "open-mode");
+	AUTO(free) slurm_words items = { 0 };
+
+	if (mode && !strchr("aAtT", *mode))
+		return fail(parser->failure, EINVAL, "--open-mode is append or truncate");
+	if (!slurm_split_export(slurm_option(&parser->options, "export") ?: "", parser->arena,
+				&items))
+		return fail(parser->failure, EINVAL, "a quote in --export is not closed");
+	for (size_t i = 0; parser->call->command == SLURM_SRUN && i < ARRAY_SIZE(streams); i++) {
+		const char *path = slurm_option(&parser->options, streams[i]);
+
+		if (path && !path[strspn(path, "0123456789")])
+			return fail(
+				parser->failure, EINVAL,
+				"--%s cannot name a task under an osbpf policy; for a file, write ./%.20s",
+				streams[i], path);
+	}
+	return 0;
+}
+
 int slurm_options_parse(const struct slurm_call *call, struct arena *arena,
 			struct slurm_options *ret_options, struct failure *failure)
 {
-	struct parser parser = { .call = call, .place = "", .failure = failure };
+	struct parser parser = { .arena = arena, .call = call, .place = "", .failure = failure };
 	AUTO(free) slurm_words operands = { 0 };
-	int err = read_words(&parser, call->arguments, &operands);
-	const char *mode;
+	int err = read_words(&parser, call->arguments, &operands) ?: read_environment(&parser);
 
-	if (!err && JOB & 1U << call->command)
-		err = read_environment(&parser);
 	if (!err && call->command == SLURM_SBATCH && call->script &&
 	    !slurm_option(&parser.options, "wrap"))
 		err = read_script(&parser, call->script, arena);
+	drop_void_variables(&parser);
+	err = err ?: check_own_values(&parser);
 	if (err)
 		return err;
-	mode = slurm_option(&parser.options, "open-mode");
-	if (mode && !streq(mode, "append") && !streq(mode, "truncate"))
-		return fail(failure, EINVAL, "--open-mode is append or truncate");
 	parser.options.operands = slurm_words_keep(&operands, arena);
 	*ret_options = parser.options;
 	return 0;
@@ -439,7 +616,8 @@ const char *slurm_callers_option(const struct slurm_options *options, const char
 {
 	TABLE_FOREACH(option)
 	{
-		if (options->from_script[option - table] && streq(option->name, name))
+		if (options->origins[option - table] == SLURM_FROM_SCRIPT &&
+		    streq(option->name, name))
 			return NULL;
 	}
 	return slurm_option(options, name);

@@ -11,6 +11,9 @@
 #include "policy-compiler/memory.h"
 
 #define SLURM_OPTIONS_MAX 128
+/* With no '/': Slurm takes a node list that has one for a file to read. */
+#define SLURM_WORD_CHARACTERS SLURM_NAME_CHARACTERS ",:=+@%"
+#define SLURM_EXPRESSION_CHARACTERS SLURM_WORD_CHARACTERS "[]()&|*?"
 
 typedef VECTOR(const char *) slurm_words;
 
@@ -24,10 +27,16 @@ struct slurm_call {
 	bool by_person;
 };
 
+enum slurm_origin {
+	SLURM_FROM_ARGUMENTS,
+	SLURM_FROM_ENVIRONMENT,
+	SLURM_FROM_SCRIPT,
+};
+
 /* Borrows from the call and the arena. */
 struct slurm_options {
 	const char *values[SLURM_OPTIONS_MAX];
-	bool from_script[SLURM_OPTIONS_MAX];
+	enum slurm_origin origins[SLURM_OPTIONS_MAX];
 	/* The script or command with its arguments; or job ids. Ends with NULL. */
 	const char *const *operands;
 };
@@ -51,6 +60,9 @@ const char *slurm_option(const struct slurm_options *options, const char *name);
 
 /* As slurm_option(), but NULL if only the script gave it: the script is what is being confined. */
 const char *slurm_callers_option(const struct slurm_options *options, const char *name);
+
+/* Appends the items of --export's value, split as Slurm does. False if a quote is not closed. */
+bool slurm_split_export(const char *value, struct arena *arena, slurm_words *items);
 
 /* Appends those that Slurm is to see, each as one word. */
 void slurm_options_write(const struct slurm_options *options, struct arena *arena,

@@ -37,17 +37,16 @@ static int load_policy(struct slurm_request *request)
 static int check_script(struct slurm_request *request)
 {
 	const struct slurm_options *options = &request->options;
-	char *rest = slurm_callers_option(options, "export")
-			     ? NULL
-			     : arena_format(&request->arena, "%s",
-					    slurm_option(options, "export") ?: "");
+	AUTO(free) slurm_words names = { 0 };
 
-	for (const char *name; (name = strsep(&rest, ","));)
-		if (getenv(name) && !launch_inherits(arena_format(&request->arena, "%s=", name)))
+	if (!slurm_callers_option(options, "export"))
+		slurm_split_export(slurm_option(options, "export") ?: "", &request->arena, &names);
+	VECTOR_FOREACH(name, &names)
+		if (getenv(*name) && !launch_inherits(arena_format(&request->arena, "%s=", *name)))
 			return fail(
 				&request->failure, EINVAL,
 				"the script asks for your %s; to allow that, give --export on the command line",
-				name);
+				*name);
 	return slurm_callers_option(options, "dependency") ? 0 : slurm_check_dependency(request);
 }
 

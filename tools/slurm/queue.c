@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 /* squeue and scancel, which are given no job but the sandbox's: those of its user with its tag. */
+#include "common/file.h"
 #include "tools/slurm/request.h"
+
+#include <sys/mman.h>
 
 /* Above every id that Slurm gives out. Of two, squeue does not say that they are unknown. */
 #define NO_JOBS "2147483646,2147483647"
 #define NOTE_SIZE 4096
+#define MESSAGES_SIZE_MAX (16U << 20)
 
 struct own_jobs {
 	/* As a user names them: an array by one id. Both are sorted. */
@@ -81,20 +85,43 @@ static bool take_own_id(const struct own_jobs *own, const char **text)
 		       compare_ids);
 }
 
-/* JOB, JOB_ELEMENT, JOB_[FIRST-LAST] or any of them with .STEP. No comma can add another. */
+/*
+ * JOB, JOB_ELEMENT or JOB_*, each perhaps with .STEP; or JOB_[ELEMENTS]. Only scancel is given a
+ * comma, in those brackets, where it cannot add another job.
+ */
 static bool is_own(const struct own_jobs *own, const char *text)
 {
+	const char *rest;
+	uint32_t number;
+
 	if (!take_own_id(own, &text))
 		return false;
-	return !*text || (strchr("_.", *text) && !text[strspn(text, "0123456789_.[]-")]);
+	if ((rest = after_prefix(text, "_[")))
+		return streq(rest + strspn(rest, "0123456789,-"), "]");
+	text = after_prefix(text, "_*") ?: text;
+	for (const char *mark = "_."; *mark; mark++) {
+		if (*text != *mark)
+			continue;
+		text++;
+		if (!slurm_take_number(&text, &number))
+			return false;
+	}
+	return !*text;
 }
 
+/* squeue splits at every comma, and scancel only outside brackets. */
 static void split_ids(struct slurm_request *request, const char *list, slurm_words *ids)
 {
-	char *rest = arena_format(&request->arena, "%s", list);
+	const char *stops = request->call.command == SLURM_SCANCEL ? ",[" : ",";
 
-	for (const char *id; (id = strsep(&rest, ","));)
-		vector_push(ids, id);
+	for (const char *end;; list = end + 1) {
+		end = list + strcspn(list, stops);
+		if (*end == '[')
+			end = strchrnul(strchrnul(end, ']'), ',');
+		vector_push(ids, arena_text(&request->arena, list, (size_t)(end - list)));
+		if (!*end)
+			return;
+	}
 }
 
 static slurm_words asked_ids(struct slurm_request *request)
@@ -150,11 +177,13 @@ int slurm_show_jobs(struct slurm_request *request)
 	return request_run(request, &command);
 }
 
-/* With no ids, scancel takes all jobs that pass its filters; so squeue is asked which those are. */
+/*
+ * With no ids, scancel takes all jobs that pass its filters; so squeue is asked which those may be.
+ * The state is left to scancel: to squeue, a job whose nodes are booting is not RUNNING.
+ */
 static int choose_by_filters(struct slurm_request *request, slurm_words *ids)
 {
-	static const char *const names[] = { "account",	  "name", "nodelist",
-					     "partition", "qos",  "state" };
+	static const char *const names[] = { "account", "name", "nodelist", "partition", "qos" };
 	AUTO(own_jobs_clear) struct own_jobs own = { 0 };
 	AUTO(free) slurm_words filters = { 0 };
 	int err;
@@ -164,12 +193,10 @@ static int choose_by_filters(struct slurm_request *request, slurm_words *ids)
 
 		if (value)
 			vector_push(&filters,
-				    arena_format(&request->arena, "--%s=%s",
-						 streq(names[i], "state") ? "states" : names[i],
-						 value));
+				    arena_format(&request->arena, "--%s=%s", names[i], value));
 	}
-	if (!filters.count && !slurm_option(&request->options, "user") &&
-	    !slurm_option(&request->options, "me"))
+	if (!filters.count && !slurm_option(&request->options, "state") &&
+	    !slurm_option(&request->options, "user") && !slurm_option(&request->options, "me"))
 		return fail(&request->failure, EINVAL, "No job identification provided");
 	err = list_jobs(request, &filters, &own);
 	VECTOR_FOREACH(job, &own.jobs)
@@ -188,22 +215,51 @@ static int check_ids(struct slurm_request *request, const slurm_words *ids)
 	return err;
 }
 
+/*
+ * Given the id of a job that has just ended, scancel fails, which it would not have done for the
+ * filters alone. With --quiet, that is the only failure of which it says nothing.
+ */
+static int cancel_chosen(struct slurm_request *request, struct real_command *command)
+{
+	AUTO(close) int messages = memfd_create("messages", MFD_CLOEXEC);
+	AUTO(free) char *text = NULL;
+	size_t size;
+	int status, err;
+
+	if (messages < 0)
+		return fail(&request->failure, errno, "%m");
+	command->stdio[STDERR_FILENO] = messages;
+	vector_push(&command->arguments, "--quiet");
+	status = request_run(request, command);
+	err = lseek(messages, 0, SEEK_SET) ? -errno
+					   : fd_read_all(messages, MESSAGES_SIZE_MAX, &text, &size);
+	if (err)
+		return fail(&request->failure, err, "cannot read scancel's messages: %m");
+	dprintf(request->stdio[STDERR_FILENO], "%s", text);
+	return status == EXIT_FAILURE && !size ? EXIT_SUCCESS : status;
+}
+
 int slurm_cancel_jobs(struct slurm_request *request)
 {
 	AUTO(real_clear) struct real_command command = request_command(request);
 	AUTO(free) slurm_words ids = asked_ids(request);
+	const char *state = slurm_option(&request->options, "state");
+	bool is_by_id = ids.count > 0;
 	char note[NOTE_SIZE] = "job";
-	int err = ids.count ? check_ids(request, &ids) : choose_by_filters(request, &ids);
+	int err = is_by_id ? check_ids(request, &ids) : choose_by_filters(request, &ids);
 
 	if (err || !ids.count)
 		return err;
+	if (state)
+		snprintf(note, sizeof(note), "if %.40s, job", state);
 	VECTOR_FOREACH(id, &ids) {
 		size_t length = strlen(note);
 
 		vector_push(&command.arguments, *id);
 		snprintf(note + length, sizeof(note) - length, " %s", *id);
 	}
-	return request_note(request, 0, note) ?: request_run(request, &command);
+	err = request_note(request, 0, note);
+	return err ?: (is_by_id ? request_run : cancel_chosen)(request, &command);
 }
 
 /* KIND:ID[+MINUTES][:ID...], or `singleton`. Other kinds change the job that they name. */

@@ -9,36 +9,48 @@
 #include <sys/wait.h>
 
 #define CONFIGURATION_VARIABLE "SLURM_CONF"
+/* The kernel's own. */
+#define LINKS_MAX 40
 
 /* A workload has this user's rights at most, and never root's. */
-static bool is_beyond_reach(char *real)
+static bool is_beyond_reach(const char *path, const struct stat *status)
 {
-	struct stat status;
-
-	for (char *end = strchr(real, '\0'); end; end = strrchr(real, '/')) {
-		const char *step = end == real ? "/" : real;
-
-		*end = '\0';
-		if (lstat(step, &status) || status.st_uid == getuid() || access(step, W_OK) == 0)
-			return false;
-	}
-	return true;
+	return status->st_uid != getuid() && access(path, W_OK) != 0;
 }
 
-/* Each directory on the way counts, since a workload could put a link in one that it can write. */
+/*
+ * As realpath(), but each directory on the way counts, also on the way to a link's target, since
+ * a workload could put a link in one that it can write.
+ */
 static bool resolve_beyond_reach(const char *path, char ret_real[PATH_MAX])
 {
-	char prefix[PATH_MAX], real[PATH_MAX];
+	AUTO(arena_clear) struct arena arena = { 0 };
+	char *rest = arena_format(&arena, "%s", path);
+	const char *directory = "/";
+	unsigned int links = 0;
 
-	if (*path != '/' || strlen(path) >= PATH_MAX)
+	if (*path != '/')
 		return false;
-	for (const char *end = path; *end;) {
-		end = strchrnul(end + 1, '/');
-		snprintf(prefix, sizeof(prefix), "%.*s", (int)(end - path), path);
-		if (!realpath(prefix, real) || !is_beyond_reach(real))
+	/* The first name is empty, which checks the root. */
+	for (const char *name; (name = strsep(&rest, "/"));) {
+		const char *step = arena_format(&arena, "%s/%s", directory, name);
+		char target[PATH_MAX] = "";
+		struct stat status;
+
+		if (lstat(step, &status))
 			return false;
+		if (!S_ISLNK(status.st_mode)) {
+			if (!is_beyond_reach(step, &status))
+				return false;
+			directory = step;
+			continue;
+		}
+		if (++links > LINKS_MAX || readlink(step, target, sizeof(target) - 1) < 0)
+			return false;
+		directory = *target == '/' ? "/" : directory;
+		rest = arena_format(&arena, "%s%s%s", target, rest ? "/" : "", rest ?: "");
 	}
-	return realpath(path, ret_real);
+	return realpath(directory, ret_real);
 }
 
 /* The caller's PATH may begin with a virtual environment in the workload's directory. */

@@ -18,6 +18,8 @@ struct slurm_request {
 	/* The controller's answer: see controller/slurm.c. */
 	json_t *policy;
 	const char *tag;
+	/* The cluster's JobFileAppend, if the call leaves that open. */
+	bool site_appends;
 	/* The sandbox whose log takes the outcome, and its connection; unset for a person. */
 	uint32_t sandbox_id;
 	int connection;

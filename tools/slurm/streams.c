@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "tools/slurm/streams.h"
 
+#include <sys/utsname.h>
+
 /* Slurm's own. */
 #define WIDTH_MAX 10U
 #define NO_ARRAY_TASK "4294967294"
@@ -11,7 +13,7 @@ struct slurm_streams streams_choose(const struct slurm_call *call,
 				    const struct slurm_options *options)
 {
 	struct slurm_streams streams = {
-		.append = streq(slurm_option(options, "open-mode") ?: "", "append"),
+		.append = strspn(slurm_option(options, "open-mode") ?: "", "aA") > 0,
 	};
 	const char *defaults[STDIO_COUNT] = { NULL };
 
@@ -27,13 +29,22 @@ struct slurm_streams streams_choose(const struct slurm_call *call,
 			pattern = streams.patterns[STDOUT_FILENO];
 		else if (pattern && strcasecmp(pattern, "none") == 0)
 			pattern = "/dev/null";
-		else if (pattern && call->command == SLURM_SRUN && strcasecmp(pattern, "all") == 0)
+		else if (pattern && call->command == SLURM_SRUN &&
+			 (strcasecmp(pattern, "all") == 0 || streq(pattern, "-")))
 			pattern = NULL;
 		streams.patterns[fd] = pattern;
 		streams.opened_by_caller[fd] =
 			pattern && call->command == SLURM_SRUN && !strchr(pattern, '%');
 	}
 	return streams;
+}
+
+static const char *short_host_name(struct arena *arena)
+{
+	struct utsname host = {};
+
+	uname(&host);
+	return arena_text(arena, host.nodename, strcspn(host.nodename, "."));
 }
 
 static const char *value_of(char letter, struct arena *arena)
@@ -53,7 +64,7 @@ static const char *value_of(char letter, struct arena *arena)
 	case 'j':
 		return job;
 	case 'N':
-		return getenv("SLURMD_NODENAME");
+		return short_host_name(arena);
 	case 'n':
 		return getenv("SLURM_NODEID");
 	case 's':

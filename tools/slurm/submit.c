@@ -38,16 +38,14 @@ static bool is_named(const slurm_words *names, const char *entry)
 /* A person's environment holds secrets, so ALL is what `osbpf run` would pass on. */
 static json_t *choose_environment(struct slurm_request *request)
 {
-	char *rest = arena_format(&request->arena, "%s",
-				  slurm_option(&request->options, "export") ?: "ALL");
 	AUTO(free) slurm_words items = { 0 };
 	slurm_words variables = { 0 };
 	bool all = false;
 
-	for (const char *item; (item = strsep(&rest, ","));) {
-		all |= strcasecmp(item, "ALL") == 0;
-		vector_push(&items, item);
-	}
+	slurm_split_export(slurm_option(&request->options, "export") ?: "ALL", &request->arena,
+			   &items);
+	VECTOR_FOREACH(item, &items)
+		all |= strcasecmp(*item, "ALL") == 0;
 	for (const char *const *entry = request->call.environment; *entry; entry++)
 		if ((all && (!request->call.by_person || launch_inherits(*entry))) ||
 		    is_named(&items, *entry))
@@ -77,15 +75,15 @@ static json_t *describe_task(struct slurm_request *request)
 
 	if (*directory != '/')
 		directory = arena_format(&request->arena, "%s/%s", request->directory, directory);
-	task = json_pack("{s:O,s:O,s:O,s:o,s:o,s:i,s:o*,s:o,s:o,s:b}", "sources",
-			 json_object_get(policy, "sources"), "settings",
-			 json_object_get(policy, "settings"), "state",
-			 json_object_get(policy, "state"), "arguments",
-			 wire_from_list(request->options.operands), "environment",
-			 choose_environment(request), "umask", (int)request->umask, "script",
-			 wire_from_text(request->call.script), "directory",
-			 wire_from_text(directory), "submitted_in",
-			 wire_from_text(submit_directory(request)), "append", streams.append);
+	task = json_pack(
+		"{s:O,s:O,s:O,s:o,s:o,s:i,s:o*,s:o,s:o,s:b}", "sources",
+		json_object_get(policy, "sources"), "settings", json_object_get(policy, "settings"),
+		"state", json_object_get(policy, "state"), "arguments",
+		wire_from_list(request->options.operands), "environment",
+		choose_environment(request), "umask", (int)request->umask, "script",
+		wire_from_text(request->call.script), "directory", wire_from_text(directory),
+		"submitted_in", wire_from_text(submit_directory(request)), "append",
+		streams.append || request->site_appends);
 	for (int fd = 0; fd < STDIO_COUNT; fd++)
 		if (streams.patterns[fd] && !streams.opened_by_caller[fd])
 			json_object_set_new(task, stream_names[fd],
@@ -163,6 +161,39 @@ static int apply_limits(struct slurm_request *request)
 		       ?: slurm_check_dependency(request);
 }
 
+/* Slurm does not open the files, so its JobFileAppend would have no effect. */
+static int read_site_open_mode(struct slurm_request *request)
+{
+	AUTO(real_clear)
+	struct real_command scontrol = {
+		.name = "scontrol",
+		.stdio = { request->stdio[STDIN_FILENO], REAL_CAPTURE,
+			   request->stdio[STDERR_FILENO] },
+	};
+	AUTO(free) char *line = NULL;
+	size_t size = 0;
+	bool has_answered = false;
+	int err;
+
+	if (slurm_option(&request->options, "open-mode"))
+		return 0;
+	vector_push(&scontrol.arguments, "show");
+	vector_push(&scontrol.arguments, "config");
+	err = real_start(&scontrol, &request->failure);
+	if (err)
+		return err;
+	while (getline(&line, &size, scontrol.output) > 0) {
+		const char *value = after_prefix(line, "JobFileAppend ");
+
+		has_answered |= value != NULL;
+		request->site_appends |= value && value[strspn(value, " =")] != '0';
+	}
+	real_wait(&scontrol);
+	return has_answered
+		       ? 0
+		       : fail(&request->failure, EIO, "cannot ask Slurm for its JobFileAppend");
+}
+
 /* The line is the id, perhaps with a semicolon and a cluster; or else some option's help. */
 static void announce_job(struct slurm_request *request, const char *line)
 {
@@ -207,7 +238,7 @@ int slurm_submit_job(struct slurm_request *request)
 	vector_push(&command.arguments,
 		    arena_format(&request->arena, "--comment=%s", request->tag));
 	add_default_name(request, &command);
-	err = add_task(request, &command);
+	err = read_site_open_mode(request) ?: add_task(request, &command);
 	/* Also beforehand, since the workload can end this process before sbatch has answered. */
 	err = err ?: request_note(request, 0, request->options.operands[0] ?: "a script");
 	err = err ?: real_start(&command, &request->failure);
@@ -216,6 +247,70 @@ int slurm_submit_job(struct slurm_request *request)
 	while (fgets(line, sizeof(line), command.output))
 		announce_job(request, line);
 	return real_wait(&command);
+}
+
+/* Whether it is one that srun reads in place of an option that a sandbox may give. */
+static bool shapes_step(const char *entry)
+{
+	static const char *const names[] = {
+		"CPU_BIND=",
+		"CPUS_PER_GPU=",
+		"DISTRIBUTION=",
+		"EXACT=",
+		"EXCLUSIVE=",
+		"GPU_BIND=",
+		"GPUS=",
+		"GPUS_PER_NODE=",
+		"GPUS_PER_TASK=",
+		"GRES=",
+		"GRES_FLAGS=",
+		"HINT=",
+		"KILL_BAD_EXIT=",
+		"LABELIO=",
+		"MEM_BIND=",
+		"MEM_PER_CPU=",
+		"MEM_PER_GPU=",
+		"MEM_PER_NODE=",
+		"NPROCS=",
+		"NTASKS=",
+		"NTASKS_PER_GPU=",
+		"NTASKS_PER_NODE=",
+		"OVERCOMMIT=",
+		"OVERLAP=",
+		"THREADS_PER_CORE=",
+		"TIMELIMIT=",
+		"UNBUFFEREDIO=",
+		"WAIT=",
+	};
+	const char *name = after_prefix(entry, "SLURM_");
+
+	for (size_t i = 0; name && i < ARRAY_SIZE(names); i++)
+		if (after_prefix(name, names[i]))
+			return true;
+	return false;
+}
+
+/* The caller may set or unset those; the rest are as Slurm gave them to the job. */
+static int add_step_variables(struct slurm_request *request, struct real_command *command)
+{
+	for (char **entry = environ; *entry; entry++)
+		if (after_prefix(*entry, "SLURM_") && !after_prefix(*entry, "SLURM_CONF=") &&
+		    !shapes_step(*entry))
+			vector_push(&command->variables, *entry);
+	for (const char *const *entry = request->call.environment; *entry; entry++) {
+		const char *allowed = after_prefix(*entry, "SLURM_DISTRIBUTION=")
+					      ? SLURM_WORD_CHARACTERS "*"
+					      : SLURM_WORD_CHARACTERS;
+
+		if (!shapes_step(*entry))
+			continue;
+		if ((*entry)[strspn(*entry, allowed)])
+			return fail(&request->failure, EINVAL,
+				    "%.*s takes only letters, digits and %s",
+				    (int)strcspn(*entry, "="), *entry, strchr(allowed, '_'));
+		vector_push(&command->variables, *entry);
+	}
+	return 0;
 }
 
 int slurm_start_step(struct slurm_request *request)
@@ -234,11 +329,8 @@ int slurm_start_step(struct slurm_request *request)
 	if (!request->options.operands[0])
 		return fail(&request->failure, EINVAL, "give a command");
 	request->call.script = NULL;
-	for (char **entry = environ; *entry; entry++)
-		if (after_prefix(*entry, "SLURM_") && !after_prefix(*entry, "SLURM_CONF="))
-			vector_push(&command.variables, *entry);
 	add_default_name(request, &command);
-	err = add_task(request, &command);
+	err = add_step_variables(request, &command) ?: add_task(request, &command);
 	if (err)
 		return err;
 	vector_push(&command.arguments, arena_format(&request->arena, "--jobid=%s", job));

@@ -56,14 +56,26 @@ static bool is_slurms(const char *entry)
 	return after_prefix(entry, "SLURM_") || after_prefix(entry, "SLURMD_");
 }
 
+/* Which of the node's GPUs, or what share of one, the task was given. */
+static bool assigns_gpus(const char *name)
+{
+	return strstr(name, "_VISIBLE_DEVICES") || streq(name, "GPU_DEVICE_ORDINAL") ||
+	       streq(name, "ZE_AFFINITY_MASK") || streq(name, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
+}
+
+static const char *name_of(struct task *task, const char *entry)
+{
+	return arena_text(&task->arena, entry, strcspn(entry, "="));
+}
+
 /* Whether the submitter's variable would say something untrue of this task. */
 static bool is_stale(struct task *task, const char *entry)
 {
 	const char *state = json_get_string(task->description, "state") ?: instance_dir();
-	const char *name = arena_text(&task->arena, entry, strcspn(entry, "="));
+	const char *name = name_of(task, entry);
 
 	return is_slurms(entry) || streq(name, "PWD") || !strchr(entry, '=') ||
-	       (strstr(name, "_VISIBLE_DEVICES") && getenv(name)) ||
+	       (assigns_gpus(name) && getenv(name)) ||
 	       (!streq(state, instance_dir()) &&
 		strstr(entry, arena_format(&task->arena, "%s/", state)));
 }
@@ -77,8 +89,11 @@ static char **choose_variables(struct task *task)
 		if (!is_stale(task, *entry))
 			vector_push(&variables, *entry);
 	for (char **entry = environ; *entry; entry++)
-		if (is_slurms(*entry))
+		if (is_slurms(*entry) || assigns_gpus(name_of(task, *entry)))
 			vector_push(&variables, *entry);
+	/* As sbatch does, so that a requeued job keeps its steps' files too. */
+	if (json_get_flag(task->description, "append"))
+		vector_push(&variables, "SLURM_OPEN_MODE=a");
 	vector_push(&variables, arena_format(&task->arena, "SLURM_SUBMIT_DIR=%s",
 					     text_of(task, "submitted_in") ?: "/"));
 	return (char **)slurm_words_keep(&variables, &task->arena);

@@ -8,6 +8,7 @@
 
 #include <dlfcn.h>
 #include <slurm/spank.h>
+#include <sys/stat.h>
 
 SPANK_PLUGIN(osbpf, 1)
 
@@ -56,6 +57,19 @@ static int take_over(int value UNUSED, const char *policy UNUSED, int is_remote)
 	return -1;
 }
 
+static bool is_script(const char *word)
+{
+	struct stat status;
+	char start[2];
+	AUTO(close)
+	int fd = stat(word, &status) == 0 && S_ISREG(status.st_mode)
+			 ? open(word, O_RDONLY | O_CLOEXEC)
+			 : -1;
+
+	return fd >= 0 && read(fd, start, sizeof(start)) == sizeof(start) &&
+	       !memcmp(start, "#!", sizeof(start));
+}
+
 int slurm_spank_init(spank_t spank, int argc, char **argv)
 {
 	static struct spank_option options[] = {
@@ -76,8 +90,11 @@ int slurm_spank_init(spank_t spank, int argc, char **argv)
 	/* salloc and srun must refuse an option that they would not honour. */
 	if (spank_context() != S_CTX_ALLOCATOR || !streq(program_invocation_short_name, "sbatch"))
 		return 0;
-	/* By the time that it calls back, sbatch has read a script from stdin. */
-	for (int i = 1; i < program_argument_count; i++)
+	/*
+	 * By the time that it calls back, sbatch has read a script from stdin. What follows a
+	 * script is its own; if that word was really an option's value, the callback still comes.
+	 */
+	for (int i = 1; i < program_argument_count && !is_script(program_arguments[i]); i++)
 		if (after_prefix(program_arguments[i], "--osbpf-policy"))
 			return take_over(0, NULL, false);
 	return spank_option_register(spank, &options[0]) ||
