@@ -13,6 +13,8 @@ WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wstrict-prototypes -Wmiss
 	-Wvla -Wundef -Wwrite-strings
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection -D_FORTIFY_SOURCE=2
 LLHTTP_SOURCES := /usr/share/llhttp
+# Without this, llhttp 8 takes any byte for the LF after a CR, and any two for the end of a chunk.
+LLHTTP_FLAGS := -DLLHTTP_STRICT_MODE=1
 HOST_FLAGS := -std=gnu11 -D_GNU_SOURCE -DOSBPF_VERSION='"$(VERSION)"' -I. -isystem $(BUILD) \
 	-isystem /usr/share/include/llhttp
 BPF_ARCH ?= $(subst aarch64,arm64,$(subst x86_64,x86,$(shell uname -m)))
@@ -65,9 +67,9 @@ $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(WARNINGS) -MD -MP -c -o $@ $<
 
-$(BUILD)/llhttp/%.o: $(LLHTTP_SOURCES)/%.c
+$(BUILD)/llhttp/%.o: $(LLHTTP_SOURCES)/%.c Makefile
 	@mkdir -p $(@D)
-	$(COMPILE) -c -o $@ $<
+	$(COMPILE) $(LLHTTP_FLAGS) -c -o $@ $<
 
 $(call objects,loader): | $(SKELETONS)
 

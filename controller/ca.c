@@ -22,6 +22,9 @@
 #define BACKDATED_DAYS 1
 #define SERIAL_BITS 127
 
+/* Given none, OpenSSL asks at the terminal for the passphrase of a PEM that claims to need one. */
+static char no_passphrase[] = "";
+
 struct ca {
 	EVP_PKEY *key;
 	X509 *certificate;
@@ -124,7 +127,7 @@ int ca_issue(struct ca *ca, const char *host, const char *public_key, char **ret
 {
 	AUTO(BIO_free) BIO *input = BIO_new_mem_buf(public_key, -1);
 	AUTO(BIO_free) BIO *output = BIO_new(BIO_s_mem());
-	AUTO(EVP_PKEY_free) EVP_PKEY *key = PEM_read_bio_PUBKEY(input, NULL, NULL, NULL);
+	AUTO(EVP_PKEY_free) EVP_PKEY *key = PEM_read_bio_PUBKEY(input, NULL, NULL, no_passphrase);
 	AUTO(X509_free) X509 *leaf = NULL;
 	char *text;
 
@@ -168,8 +171,8 @@ static int ca_load(struct ca *ca, int secrets_fd)
 		return err;
 
 	input = BIO_new_mem_buf(text, -1);
-	ca->key = PEM_read_bio_PrivateKey(input, NULL, NULL, NULL);
-	ca->certificate = PEM_read_bio_X509(input, NULL, NULL, NULL);
+	ca->key = PEM_read_bio_PrivateKey(input, NULL, NULL, no_passphrase);
+	ca->certificate = PEM_read_bio_X509(input, NULL, NULL, no_passphrase);
 	if (!ca->key || !ca->certificate || !X509_check_private_key(ca->certificate, ca->key))
 		return -EBADMSG;
 	return X509_cmp_current_time(X509_get0_notAfter(ca->certificate)) > 0 ? 0 : -EKEYEXPIRED;

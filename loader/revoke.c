@@ -39,7 +39,7 @@ static bool direct_is_allowed(const struct image *image, const struct osbpf_dire
 	    (flow->host[0] && !evaluate_address(&connection, &target)))
 		return false;
 	/* Rules that now need the proxy cannot be applied to a connection that bypasses it. */
-	return connection.route == ROUTE_DIRECT;
+	return connection.route == ROUTE_DIRECT && !evaluate_is_diverted(image, flow->host);
 }
 
 /* The connection is allowed under `marks`, and under any set of those that are not returned. */

@@ -2,6 +2,7 @@
 /* Connections, names, files and programs. Requests are in evaluate_request.c. */
 #include "policy-compiler/evaluate.h"
 
+#include "common/inference.h"
 #include "policy-compiler/index.h"
 
 #include <ctype.h>
@@ -306,6 +307,34 @@ enum name_use evaluate_name_marked(const struct image *image, const char *name, 
 	return use;
 }
 
+/* Of the two rules with that key, the one that the workload calls. */
+static const struct image_rule *inference_front_rule(const struct image *image)
+{
+	struct span hosts = image_hosts_of_name(image, INFERENCE_HOST);
+
+	SPAN_FOREACH(host, image->words, hosts) {
+		SPAN_FOREACH(id, image->words, image->hosts[*host].endpoints) {
+			const struct image_rule *rule = &image->rules[image->endpoints[*id].rule];
+
+			if (streq(image_text(image, rule->key), INFERENCE_RULE))
+				return rule;
+		}
+	}
+	return NULL;
+}
+
+bool evaluate_is_diverted(const struct image *image, const char *name)
+{
+	const struct image_rule *front = inference_front_rule(image);
+
+	if (!front)
+		return false;
+	SPAN_FOREACH(endpoint, image->endpoints, front->endpoints)
+		if (endpoint->host && streq(image_text(image, endpoint->host), name))
+			return true;
+	return false;
+}
+
 bool evaluate_direct_address(const struct image *image, const char *name,
 			     const struct in6_addr *address)
 {
@@ -319,7 +348,7 @@ bool evaluate_direct_address(const struct image *image, const char *name,
 			reached = true;
 		}
 	}
-	return reached;
+	return reached && !evaluate_is_diverted(image, name);
 }
 
 /* The deciding rule is the last that sorts at or before the path, or one above that. */

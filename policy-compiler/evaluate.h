@@ -124,7 +124,10 @@ enum name_use evaluate_name(const struct image *image, const char *name);
 /* The same in a sandbox with these marks. */
 enum name_use evaluate_name_marked(const struct image *image, const char *name, uint32_t marks);
 
-/* Whether every ROUTE_DIRECT endpoint for the name may reach the address. */
+/* Whether an inference route takes the name. Then no connection to it may pass the proxy by. */
+bool evaluate_is_diverted(const struct image *image, const char *name);
+
+/* Whether the name is not diverted, and its every ROUTE_DIRECT endpoint may reach the address. */
 bool evaluate_direct_address(const struct image *image, const char *name,
 			     const struct in6_addr *address);
 

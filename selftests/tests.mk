@@ -21,9 +21,9 @@ $(SANITIZED)/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE_SANITIZED) $(WARNINGS) -Wno-missing-field-initializers -MD -MP -c -o $@ $<
 
-$(SANITIZED)/llhttp/%.o: $(LLHTTP_SOURCES)/%.c
+$(SANITIZED)/llhttp/%.o: $(LLHTTP_SOURCES)/%.c Makefile
 	@mkdir -p $(@D)
-	$(COMPILE_SANITIZED) -c -o $@ $<
+	$(COMPILE_SANITIZED) $(LLHTTP_FLAGS) -c -o $@ $<
 
 $(filter $(SANITIZED)/loader/%,$(UNIT_OBJECTS)): | $(SKELETONS)
 

@@ -116,9 +116,10 @@ static void reach_upstream(struct dial *dial, const char *data, size_t length)
 
 	if (plan->destination.tls) {
 		dial->step = STEP_SECURING;
-		wire_start_tls(
-			wire, tls_connect(plan->destination.host, plan->applications, plan->resume),
-			data, length);
+		wire_start_tls(wire,
+			       tls_connect(plan->destination.host, plan->applications, plan->resume,
+					   &wire->tenant->buffered_size),
+			       data, length);
 		return;
 	}
 	succeed(dial);
@@ -196,7 +197,10 @@ static void on_ready(struct wire *wire)
 		succeed(dial);
 	} else if (dial->step == STEP_CONNECTING && dial->proxy && dial->proxy->tls) {
 		dial->step = STEP_SECURING_PROXY;
-		wire_start_tls(wire, tls_connect(dial->proxy->authority.host, 0, NULL), NULL, 0);
+		wire_start_tls(wire,
+			       tls_connect(dial->proxy->authority.host, 0, NULL,
+					   &wire->tenant->buffered_size),
+			       NULL, 0);
 	} else if (dial->proxy && !dial->forward_fields) {
 		ask_for_tunnel(dial);
 	} else {

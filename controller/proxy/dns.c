@@ -2,7 +2,6 @@
 #include "controller/proxy/dns.h"
 
 #include "controller/proxy/authority.h"
-#include "controller/proxy/keyring.h"
 #include "controller/proxy/log.h"
 #include "controller/proxy/process.h"
 #include "controller/proxy/protocol.h"
@@ -219,7 +218,7 @@ static void answer_question(struct query *query, const struct osbpf_flow *flow)
 	else if (type != LDNS_RR_TYPE_A)
 		reply_with(query, LDNS_RCODE_NOERROR, 0);
 	else if (use == NAME_DIRECT &&
-		 !keyring_route_for(query->tenant->policy.keyring, query->name))
+		 !evaluate_is_diverted(query->tenant->policy.image, query->name))
 		resolver_lookup(&query->lookup, query->name, on_resolved);
 	else
 		ask_for_address(query, NULL);

@@ -132,8 +132,8 @@ static void on_failed(struct wire *wire, const char *reason)
 	struct http1_client *client = wire->owner;
 
 	if (client->timing_head)
-		session_log(client->session, AUDIT_VERDICT_FAILED, 0,
-			    "the head of a request was left unfinished: %s", reason);
+		session_log(client->session, AUDIT_VERDICT_FAILED, 0, HEAD_UNFINISHED ": %s",
+			    reason);
 	client->writer.complete = false;
 	leg_failed(&client->leg, LOSS_FINAL, reason);
 	close_client(client, wire_reset);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "controller/proxy/http1_reader.h"
 
+#include <ctype.h>
 #include <nghttp2/nghttp2.h>
 #include <strings.h>
 
@@ -46,11 +47,6 @@ static int on_piece(llhttp_t *parser, const char *data, size_t length)
 	return 0;
 }
 
-static bool is_blank(char character)
-{
-	return character == ' ' || character == '\t';
-}
-
 /* Keeps the token's block for the next one. */
 static const char *take_token(struct http1_reader *reader, uint32_t *ret_length)
 {
@@ -86,7 +82,7 @@ static int on_name(llhttp_t *parser)
 	struct field *field = &reader->field;
 
 	field->name = take_token(reader, &field->name_length);
-	/* A name is a token, as a method is. llhttp by itself lets spaces through. */
+	/* A name is a token, as a method is. Only in its strict mode does llhttp see to that. */
 	if (!nghttp2_check_method((const uint8_t *)field->name, field->name_length))
 		return reject(reader, "a header's name is malformed");
 	return account(reader, HEAD_FIELD_COST);
@@ -133,7 +129,7 @@ static int on_value(llhttp_t *parser)
 	struct field *field = &reader->field;
 	struct head *head = head_of(reader);
 
-	while (token->length && is_blank(token->data[token->length - 1]))
+	while (token->length && isblank((unsigned char)token->data[token->length - 1]))
 		token->length--;
 	field->value = take_token(reader, &field->value_length);
 	if (!take_hop_field(reader, head, field))

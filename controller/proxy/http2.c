@@ -37,7 +37,12 @@ static void tidy(struct task *task)
 
 static void on_failed(struct wire *wire, const char *reason)
 {
-	close_connection(wire->owner, wire_reset, reason);
+	struct http2 *connection = wire->owner;
+
+	if (connection->timed_id)
+		session_log(connection->session, AUDIT_VERDICT_FAILED, 0, HEAD_UNFINISHED ": %s",
+			    reason);
+	close_connection(connection, wire_reset, reason);
 }
 
 static void on_ended(struct wire *wire)
@@ -64,6 +69,7 @@ static void on_received(struct wire *wire, const char *data, size_t length)
 		log_malformed(connection, (int)result);
 		on_failed(wire, nghttp2_strerror((int)result));
 	} else {
+		stream_time_head(connection);
 		wire_flush_soon(wire);
 	}
 }

@@ -262,12 +262,28 @@ struct stream *stream_new(struct http2 *connection, struct exchange *exchange)
 	return stream;
 }
 
+void stream_time_head(struct http2 *connection)
+{
+	if (connection->wire && connection->timed_id != connection->opening_id)
+		wire_set_deadline(connection->wire, connection->opening_id ? OPENING_TIMEOUT : 0);
+	connection->timed_id = connection->opening_id;
+}
+
+static void stop_timing(const struct stream *stream)
+{
+	if (stream->connection->opening_id != stream->id)
+		return;
+	stream->connection->opening_id = 0;
+	stream_time_head(stream->connection);
+}
+
 void stream_release(struct stream *stream, enum loss loss, const char *reason)
 {
 	struct http2 *connection = stream->connection;
 
 	DL_DELETE(connection->streams, stream);
 	stream->prev = NULL;
+	stop_timing(stream);
 	if (--connection->stream_count == 0 && !connection->session)
 		task_schedule(&connection->tidy);
 	if (stream->wide)
@@ -314,7 +330,7 @@ static int on_head_begins(nghttp2_session *engine, const nghttp2_frame *frame, v
 	exchange = exchange_new(session);
 	exchange->http2_client = true;
 	stream = stream_new(connection, exchange);
-	stream->id = frame->hd.stream_id;
+	connection->opening_id = stream->id = frame->hd.stream_id;
 	exchange_attach_client(exchange, &stream->leg);
 	nghttp2_session_set_stream_user_data(engine, stream->id, stream);
 	return 0;
@@ -412,12 +428,18 @@ static int on_frame(nghttp2_session *engine, const nghttp2_frame *frame, UNUSED 
 
 	if (!stream)
 		return 0;
+	stop_timing(stream);
 	stream->got_end = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
 
 	if (frame->hd.type == NGHTTP2_HEADERS && !stream->head_done && stream->leg.exchange) {
 		struct head *head = incoming_head(stream);
 		bool is_request = stream->leg.direction == REQUEST;
 
+		/* nghttp2 takes any three digits, and lets a body follow those below 100. */
+		if (!is_request && head->status < STATUS_CONTINUE) {
+			exchange_fail(stream->exchange, "the status of its answer is malformed");
+			return 0;
+		}
 		stream->head_done = is_request || !status_is_interim(head->status);
 		head->has_body = stream->head_done && !stream->got_end;
 		if (is_request)

@@ -13,6 +13,9 @@ struct http2 {
 	struct upstream upstream;
 	struct stream *streams;
 	unsigned int stream_count;
+	/* The request whose head is arriving, or 0. No other frame may come in between. */
+	int32_t opening_id;
+	int32_t timed_id; /* What the wire's deadline runs for. */
 	bool used;
 	struct task tidy;
 };
@@ -43,6 +46,9 @@ struct stream {
 struct stream *stream_new(struct http2 *connection, struct exchange *exchange);
 /* Tells a leg that is still attached why, and lets go of the exchange. */
 void stream_release(struct stream *stream, enum loss loss, const char *reason);
+
+/* Gives a head that is still arriving its deadline, and lifts that of one that is not. */
+void stream_time_head(struct http2 *connection);
 
 /* Sets the callbacks that are about single streams. */
 void stream_set_callbacks(nghttp2_session_callbacks *callbacks);

@@ -11,8 +11,10 @@
 #define SANDBOX_IDLE_UPSTREAMS_MAX 256
 #define SANDBOX_QUERIES_MAX 256
 #define SANDBOX_WIDE_WINDOWS_MAX 16
-/* Of the buffers that wait for a slow reader. */
+/* Of the buffers that wait for a slow reader, and of unfinished TLS handshakes. */
 #define SANDBOX_BUFFERED_SIZE_MAX (512U << 20)
+/* About what OpenSSL holds for one: a message buffer, and a record's for each direction. */
+#define TLS_HANDSHAKE_COST (64U << 10)
 /* Of the bodies that filters are gathering. */
 #define SANDBOX_COLLECTED_SIZE_MAX (256U << 20)
 
@@ -33,6 +35,7 @@
 
 /* From the first byte of a TLS handshake or a request head to its last. Silence has no limit. */
 #define OPENING_TIMEOUT SECONDS(30)
+#define HEAD_UNFINISHED "the head of a request was left unfinished"
 /* Resolving, connecting and shaking hands with an upstream. */
 #define DIAL_TIMEOUT SECONDS(30)
 #define IDLE_UPSTREAM_TIMEOUT SECONDS(60)

@@ -300,7 +300,7 @@ static void examine(struct opening *opening)
 		if (kind == SNIFF_MAYBE_TLS)
 			return;
 		opening->stage = STAGE_READING_HELLO;
-		opening->tls = tls_accept();
+		opening->tls = tls_accept(&session->tenant->buffered_size);
 		read_hello(opening);
 	} else if (session->judged && session_stream(session) != STREAM_SNIFF) {
 		relay(opening);

@@ -80,7 +80,7 @@ static void on_socket_state(UNUSED void *context, ares_socket_t fd, int readable
 /* A laptop changes networks. Queries in flight finish under the old settings first. */
 static int follow_configuration(void)
 {
-	struct ares_options options = { .sock_state_cb = on_socket_state };
+	struct ares_options options = { .sock_state_cb = on_socket_state, .tries = RES_DFLRETRY };
 	struct stat now = {};
 	ares_channel fresh;
 	int mask;
@@ -90,7 +90,11 @@ static int follow_configuration(void)
 			(now.st_ino == configuration.st_ino &&
 			 memcmp(&now.st_ctim, &configuration.st_ctim, sizeof(now.st_ctim)) == 0)))
 		return 0;
-	if (ares_init_options(&fresh, &options, ARES_OPT_SOCK_STATE_CB))
+	/*
+	 * c-ares ignores `options attempts`, and by itself waits 75 s for a server that drops AAAA
+	 * queries before it gives the A records. With the C library's count that is 15 s.
+	 */
+	if (ares_init_options(&fresh, &options, ARES_OPT_SOCK_STATE_CB | ARES_OPT_TRIES))
 		return -EIO;
 
 	if (channel) {
@@ -109,7 +113,8 @@ int resolver_init(void)
 	char file_only[] = "f";
 
 	evtimer_assign(&retry_timer, loop_events, on_activity, NULL);
-	if (ares_init_options(&hosts_file, &(struct ares_options){ .lookups = file_only },
+	if (ares_library_init(ARES_LIB_INIT_ALL) ||
+	    ares_init_options(&hosts_file, &(struct ares_options){ .lookups = file_only },
 			      ARES_OPT_LOOKUPS))
 		return -EIO;
 	return follow_configuration();
@@ -168,6 +173,9 @@ static void take_addresses(struct resolved_name *name, const struct ares_addrinf
 		seconds = MIN(seconds, (*node)->ai_ttl);
 		*node = next_of((*node)->ai_next, (*node)->ai_family);
 	}
+	/* An address's TTL says nothing of the aliases that led to it. */
+	for (const struct ares_addrinfo_cname *alias = found->cnames; alias; alias = alias->next)
+		seconds = MIN(seconds, alias->ttl);
 	if (resolution->count && HASH_COUNT(names) <= REMEMBERED_NAMES_MAX)
 		name->lifetime_seconds = (unsigned int)MAX(seconds, 0);
 }

@@ -2,6 +2,7 @@
 #include "controller/proxy/tls.h"
 
 #include "common/openssl.h"
+#include "controller/proxy/limits.h"
 #include "policy-compiler/address.h"
 
 #include <fcntl.h>
@@ -187,7 +188,7 @@ const char *tls_public_key(void)
 	return leaf_public_key;
 }
 
-static struct tls *tls_new(SSL_CTX *context)
+static struct tls *tls_new(SSL_CTX *context, size_t *account)
 {
 	struct tls *tls = NEW(struct tls);
 	BIO *bio = must(BIO_new(transport));
@@ -196,12 +197,20 @@ static struct tls *tls_new(SSL_CTX *context)
 	BIO_set_init(bio, 1);
 	tls->ssl = must(SSL_new(context));
 	SSL_set_bio(tls->ssl, bio, bio);
+	tls->account = account;
+	*account += TLS_HANDSHAKE_COST;
 	return tls;
 }
 
-struct tls *tls_accept(void)
+static void refund_handshake(struct tls *tls)
 {
-	struct tls *tls = tls_new(accepting);
+	if (tls->account)
+		*MOVE(tls->account) -= TLS_HANDSHAKE_COST;
+}
+
+struct tls *tls_accept(size_t *account)
+{
+	struct tls *tls = tls_new(accepting, account);
 
 	SSL_set_accept_state(tls->ssl);
 	return tls;
@@ -219,20 +228,31 @@ static void parse_roots(void)
 	BIO_free(MOVE(unparsed_roots));
 }
 
-struct tls *tls_connect(const char *host, unsigned int applications, SSL_SESSION *resume)
+/* Addresses go as bytes: OpenSSL parses fewer of their written forms than address_parse(). */
+static bool expect_host(SSL *ssl, const char *host)
+{
+	X509_VERIFY_PARAM *expected = SSL_get0_param(ssl);
+	struct in6_addr address;
+	size_t size;
+
+	if (address_parse(host, &address) != 0)
+		return X509_VERIFY_PARAM_set1_host(expected, host, 0) &&
+		       SSL_set_tlsext_host_name(ssl, host);
+	size = IN6_IS_ADDR_V4MAPPED(&address) ? sizeof(struct in_addr) : sizeof(address);
+	return X509_VERIFY_PARAM_set1_ip(expected, address.s6_addr + sizeof(address) - size, size);
+}
+
+struct tls *tls_connect(const char *host, unsigned int applications, SSL_SESSION *resume,
+			size_t *account)
 {
 	const char *offer = applications & APPLICATION_HTTP2 ? ALPN_HTTP2 ALPN_HTTP1 : ALPN_HTTP1;
-	struct tls *tls = tls_new(connecting);
-	X509_VERIFY_PARAM *expected = SSL_get0_param(tls->ssl);
-	struct in6_addr address;
+	struct tls *tls = tls_new(connecting, account);
 
 	if (unparsed_roots)
 		parse_roots();
 
 	/* With no name to expect, any trusted certificate would do. */
-	if (address_parse(host, &address) == 0 ? !X509_VERIFY_PARAM_set1_ip_asc(expected, host)
-					       : !X509_VERIFY_PARAM_set1_host(expected, host, 0) ||
-							 !SSL_set_tlsext_host_name(tls->ssl, host))
+	if (!expect_host(tls->ssl, host))
 		abort();
 	SSL_set_hostflags(tls->ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
 	if (applications)
@@ -250,6 +270,7 @@ void tls_free(struct tls *tls)
 	/* Otherwise OpenSSL spoils the session of a connection that ended without close_notify. */
 	SSL_set_shutdown(tls->ssl, SSL_SENT_SHUTDOWN);
 	SSL_free(tls->ssl);
+	refund_handshake(tls);
 	buffer_clear(&tls->unsealed);
 	free(tls);
 }
@@ -270,8 +291,11 @@ enum tls_result tls_handshake(struct tls *tls)
 {
 	int returned = SSL_do_handshake(tls->ssl);
 
-	tls->established = returned == 1;
-	return tls->established ? TLS_PROGRESS : setback(tls, returned);
+	if (returned != 1)
+		return setback(tls, returned);
+	tls->established = true;
+	refund_handshake(tls);
+	return TLS_PROGRESS;
 }
 
 enum tls_result tls_read_hello(struct tls *tls, struct client_hello *hello)
@@ -294,8 +318,17 @@ enum tls_result tls_read(struct tls *tls, char out[TLS_RECORD_MAX], size_t *ret_
 	/* Without read-ahead, OpenSSL keeps back no whole record. */
 	if (tls->input_length == 0)
 		return TLS_NEEDS_INPUT;
+	/* SSL_get_error() would blame this connection for what any other call left in the queue. */
+	if (ERR_peek_error())
+		ERR_clear_error();
 	return SSL_read_ex(tls->ssl, out, TLS_RECORD_MAX, ret_length) ? TLS_PROGRESS
 								      : setback(tls, 0);
+}
+
+/* SSL_has_pending() overlooks a record of which just the header has come. */
+bool tls_is_inside_record(const struct tls *tls)
+{
+	return SSL_has_pending(tls->ssl) || streq(SSL_rstate_string(tls->ssl), "RB");
 }
 
 static bool seal(struct tls *tls, const char *data, size_t length)

@@ -27,6 +27,7 @@ struct tls {
 	struct buffer *output;
 	struct buffer unsealed; /* Small writes, gathered into one record. */
 	bool established;
+	size_t *account; /* Is charged for the handshake; NULL after it. */
 	struct client_hello *hello;
 };
 
@@ -49,9 +50,11 @@ int tls_init(struct failure *failure);
 /* The PEM public key that every leaf certificate must be for. */
 const char *tls_public_key(void);
 
-struct tls *tls_accept(void);
+/* Until the handshake is over, TLS_HANDSHAKE_COST counts towards `account`. */
+struct tls *tls_accept(size_t *account);
 /* The peer must prove that it is `host`. `resume` is borrowed, and may be NULL. */
-struct tls *tls_connect(const char *host, unsigned int applications, SSL_SESSION *resume);
+struct tls *tls_connect(const char *host, unsigned int applications, SSL_SESSION *resume,
+			size_t *account);
 void tls_free(struct tls *tls);
 
 /* Takes input up to the end of the ClientHello (TLS_PROGRESS), and answers nothing. */
@@ -61,8 +64,11 @@ void tls_use_certificate(struct tls *tls, X509 *certificate);
 
 /* TLS_PROGRESS once it is complete. */
 enum tls_result tls_handshake(struct tls *tls);
-/* TLS_PROGRESS with the plaintext of one record. */
+/* TLS_PROGRESS with the plaintext of one record. It may write too: an alert. */
 enum tls_result tls_read(struct tls *tls, char out[TLS_RECORD_MAX], size_t *ret_length);
+
+/* Whether part of a record has come, and its rest has not. */
+bool tls_is_inside_record(const struct tls *tls);
 
 /* These two return false if the connection can send no more. */
 bool tls_write(struct tls *tls, const char *data, size_t length);

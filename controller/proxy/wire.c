@@ -64,6 +64,7 @@ static void deliver(struct wire *wire, unsigned int height, const char *data, si
 {
 	char plain[TLS_RECORD_MAX];
 	enum tls_result result = TLS_PROGRESS;
+	size_t written;
 	struct tls *tls;
 
 	if (height == wire->layer_count) {
@@ -81,7 +82,10 @@ static void deliver(struct wire *wire, unsigned int height, const char *data, si
 			wire->ops->ready(wire);
 	}
 	while (result == TLS_PROGRESS && !wire->closing && !wire->ended) {
+		written = tls->output->length;
 		result = tls_read(tls, plain, &length);
+		if (tls->output->length != written)
+			wire_flush_soon(wire);
 		if (result == TLS_PROGRESS)
 			deliver(wire, height + 1, plain, length);
 	}
@@ -93,12 +97,23 @@ static void deliver(struct wire *wire, unsigned int height, const char *data, si
 		report_end(wire);
 }
 
+/* Many peers end without close_notify, but half a record shows that something was lost. */
+static bool is_cut_short(const struct wire *wire)
+{
+	for (unsigned int i = 0; i < wire->layer_count && !wire->closing; i++)
+		if (wire->layers[i]->established && tls_is_inside_record(wire->layers[i]))
+			return true;
+	return false;
+}
+
 void wire_read_stopped(struct wire *wire, ssize_t result)
 {
 	if (result < 0 && (errno == EAGAIN || errno == EINTR))
 		return;
 	if (result < 0 || wire->broken)
 		report_failure(wire, strerror(result < 0 ? errno : ECONNRESET));
+	else if (is_cut_short(wire))
+		report_failure(wire, "the connection ended inside a TLS record");
 	else
 		report_end(wire);
 }

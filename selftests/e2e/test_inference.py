@@ -8,15 +8,34 @@ import threading
 import pytest
 
 from harness import PATIENCE
-from harness.clients import CURL
+from harness.clients import CURL, PYTHON
 from harness.dialler import Dialler, read_until
 from harness.instance import endpoint, policy, policy_file
-from harness.internet import INTERNAL
+from harness.internet import INTERNAL, PUBLIC
 from harness.providers import SECRET, Providers, profile
 from harness.web import Response
 
 LOCAL = "https://inference.local"
 CALL = ("-d", json.dumps({"model": "costly", "messages": [{"model": "kept"}]}))
+
+# For each line on stdin: whether each host echoes on the first connection, and on a new one to the
+# address that it had then.
+HOLD_AND_REDIAL = """
+import json, socket, sys
+
+def echoes(connection):
+    try:
+        connection.sendall(bytes(4))
+        return connection.recv(4) == bytes(4)
+    except ConnectionError:
+        return False
+
+held = [socket.create_connection((name, 7001)) for name in sys.argv[1:]]
+addresses = [connection.getpeername() for connection in held]
+for line in sys.stdin:
+    print(json.dumps([[echoes(connection), echoes(socket.create_connection(address))]
+                      for connection, address in zip(held, addresses)]), flush=True)
+"""
 
 
 @pytest.fixture
@@ -131,6 +150,25 @@ def test_no_port_or_protocol_of_a_diverted_vendor_is_reached(sandbox, internet, 
                 connection.sendall(b"\0data\n")
                 heard.append(read_until(connection, b"\n") == b"hello\n")
     assert heard == [True] * 3 + [False] * 3
+
+
+def test_diverting_a_vendor_ends_its_direct_connections_and_addresses(sandbox, internet,
+                                                                      backend_site):
+    def echoes():
+        print(file=program.stdin, flush=True)
+        return json.loads(program.stdout.readline())
+
+    names = ["api.vendor.example", "other.example", backend_site.name]
+    for name, network in zip(names, (PUBLIC, PUBLIC, INTERNAL)):
+        internet.tcp(name, 7001, network=network)
+    box = sandbox(endpoints=[endpoint(name, 7001, protocol="tcp") for name in names])
+    program = box.popen(PYTHON, "-c", HOLD_AND_REDIAL, *names)
+    assert echoes() == [[True, True]] * 3
+
+    route(box, "--host", names[0]).check()
+    assert echoes() == [[False, False], [True, True], [True, True]]
+    box.osbpf("inference", "clear", box.name).check()
+    assert echoes()[0] == [False, True]
 
 
 def test_a_back_end_on_this_host_needs_no_endpoint_in_the_profile(sandbox, providers):

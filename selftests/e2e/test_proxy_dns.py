@@ -68,6 +68,41 @@ def test_queries_over_tcp_are_answered_in_order(sandbox):
         == [(queries[0].header.id, 1), (queries[1].header.id, 0)]
 
 
+@pytest.mark.parametrize("alias_ttl, lookups", [(0, 2), (30, 1)])
+def test_an_address_is_kept_no_longer_than_its_alias(sandbox, internet, monkeypatch, alias_ttl,
+                                                     lookups):
+    def answer(query):
+        reply = query.reply()
+        if query.q.qtype == dnslib.QTYPE.A:
+            asked.append(query)
+            reply.add_answer(*dnslib.RR.fromZone(
+                f"{name}. {alias_ttl} CNAME real.example.\nreal.example. 30 A {server.address}"))
+        return reply
+
+    asked, name = [], f"alias{alias_ttl}.example"
+    server = internet.tcp(name, 7000, lambda peer: peer.sendall(b"hello"))
+    monkeypatch.setattr(internet, "_answer", answer)
+    dialler = Dialler(sandbox(endpoints=[endpoint(name, 7000, tls="skip")]))
+
+    assert [read_all(dialler.tcp(name, 7000)) for _ in range(2)] == [b"hello"] * 2
+    assert len(asked) == lookups
+
+
+def test_a_server_that_drops_aaaa_queries_is_asked_twice(sandbox, internet, place, monkeypatch):
+    def answer(query, usual=internet._answer):
+        if query.q.qtype != dnslib.QTYPE.AAAA:
+            return usual(query)
+        dropped.append(query)
+        raise OSError
+
+    dropped, site = [], internet.site("four.example")
+    place("/etc/resolv.conf", f"nameserver {NAME_SERVER}\noptions retrans:300\n")
+    monkeypatch.setattr(internet, "_answer", answer)
+
+    assert sandbox(endpoints=[site]).curl(site.url).status == 200
+    assert len(dropped) == 2
+
+
 def test_search_domains_do_not_hide_an_allowed_name(sandbox, internet, place):
     place("/etc/resolv.conf", f"nameserver {NAME_SERVER}\nsearch corp.example\noptions ndots:5\n")
     site, short = internet.site(HOST), internet.site("wiki.corp.example", tls=False)

@@ -153,6 +153,22 @@ def test_a_request_that_the_upstream_did_not_process_is_sent_again(sandbox, inte
     assert round_trip(client, request(HOST, "POST", body=b"once")).body == b"once"
 
 
+@pytest.mark.parametrize("status, expected", [("299", 299), ("099", 502)])
+def test_a_status_below_100_is_no_interim_answer(sandbox, internet, status, expected):
+    def upstream(connection):
+        context = internet.authority.context(HOST, alpn=["h2"])
+        peer = Peer(context.wrap_socket(connection, server_side=True), client_side=False)
+        peer.wait(1, events.StreamEnded)
+        peer.state.send_headers(1, [(":status", status)])
+        peer.state.send_data(1, b"body", end_stream=True)
+        peer.flush()
+        read_until(peer.socket, b"never")
+
+    internet.tcp(HOST, 443, upstream)
+    client = Dialler(sandbox(endpoints=[endpoint(HOST)])).tls(HOST)
+    assert round_trip(client, request(HOST)).status == expected
+
+
 def test_an_http1_client_that_leaves_cancels_its_stream(sandbox, internet):
     def upstream(connection):
         context = internet.authority.context(HOST, alpn=["h2"])

@@ -75,7 +75,8 @@ static enum tls_result read_hello(struct input records, size_t piece_size,
 				  struct client_hello *hello)
 {
 	enum tls_result result = TLS_NEEDS_INPUT;
-	struct tls *tls = tls_accept();
+	size_t charged = 0;
+	struct tls *tls = tls_accept(&charged);
 
 	while (records.size && result == TLS_NEEDS_INPUT) {
 		struct input piece = input_take(&records, piece_size);

@@ -28,6 +28,7 @@
 #define GET(stream) "\0\0\x0e\1\5\0\0\0" stream "\x82" TARGET
 #define POST(stream) "\0\0\x0e\1\4\0\0\0" stream "\x83" TARGET
 #define DELETE(stream) "\0\0\x15\1\5\0\0\0" stream "\x02\006DELETE" TARGET
+#define UNFINISHED(stream) "\0\0\x15\1\1\0\0\0" stream "\x02\006DELETE" TARGET
 #define ANSWER(stream) "\0\0\1\1\4\0\0\0" stream "\x88"
 #define DATA(stream, last) "\0\0\2\0" last "\0\0\0" stream "hi"
 #define TRAILERS(stream) "\0\0\5\1\5\0\0\0" stream "\0\1a\1b"
@@ -228,6 +229,41 @@ static void test_silence_ends_only_an_unfinished_head(UNUSED void **state)
 	proxy_fixture_assert_released(TENANT);
 }
 
+static void say(int client, struct script script)
+{
+	char ignored[BUFSIZ];
+
+	assert_int_equal(write(client, script.text, script.size), script.size);
+	do
+		proxy_fixture_turn();
+	while (read(client, ignored, sizeof(ignored)) > 0);
+}
+
+/* A head that is refused, or that nghttp2 finds malformed, has ended too. */
+static void test_silence_ends_only_an_unfinished_http2_head(UNUSED void **state)
+{
+	static const struct script endings[] = {
+		SCRIPT("\0\0\0\x09\4\0\0\0\1"),
+		SCRIPT("\0\0\5\x09\4\0\0\0\1\0\1A\1b"),
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(endings); i++) {
+		int client;
+
+		load_policy(TENANT, INSPECTED);
+		client = connect_client(TENANT);
+		say(client, (struct script)SCRIPT(NGHTTP2_CLIENT_MAGIC SETTINGS UNFINISHED("\1")));
+		say(client, endings[i]);
+		expire_timers();
+		say(client, (struct script)SCRIPT(UNFINISHED("\3")));
+		assert_true(is_open(client));
+		expire_timers();
+		assert_false(is_open(client));
+		close(client);
+		proxy_fixture_assert_released(TENANT);
+	}
+}
+
 /* An HTTP/2 connection outlives the refusal of the host that its first request names. */
 static void test_a_refused_connection_keeps_nothing_of_an_old_image(UNUSED void **state)
 {
@@ -263,6 +299,18 @@ static void test_unanswered_dns_bytes_are_counted(UNUSED void **state)
 	proxy_fixture_turn();
 	assert_true(tenant_find(TENANT)->buffered_size > 0);
 	close(ends[1]);
+	proxy_fixture_assert_released(TENANT);
+}
+
+static void test_an_unfinished_handshake_is_counted(UNUSED void **state)
+{
+	int client;
+
+	load_policy(TENANT, INSPECTED);
+	client = connect_client(TENANT);
+	say(client, (struct script)SCRIPT("\26\3\1\1\0\1"));
+	assert_true(tenant_find(TENANT)->buffered_size >= TLS_HANDSHAKE_COST);
+	close(client);
 	proxy_fixture_assert_released(TENANT);
 }
 
@@ -425,8 +473,10 @@ int main(void)
 		cmocka_unit_test(test_messages_may_be_split_anywhere),
 		cmocka_unit_test(test_nothing_read_after_a_mark_is_forwarded),
 		cmocka_unit_test(test_silence_ends_only_an_unfinished_head),
+		cmocka_unit_test(test_silence_ends_only_an_unfinished_http2_head),
 		cmocka_unit_test(test_a_refused_connection_keeps_nothing_of_an_old_image),
 		cmocka_unit_test(test_unanswered_dns_bytes_are_counted),
+		cmocka_unit_test(test_an_unfinished_handshake_is_counted),
 		cmocka_unit_test(test_a_sandbox_cannot_fill_the_memory),
 		cmocka_unit_test(test_a_sandbox_cannot_take_every_socket),
 		cmocka_unit_test(test_no_mishap_lets_a_denied_request_through),
