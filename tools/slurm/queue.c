@@ -223,7 +223,7 @@ static int cancel_chosen(struct slurm_request *request, struct real_command *com
 {
 	AUTO(close) int messages = memfd_create("messages", MFD_CLOEXEC);
 	AUTO(free) char *text = NULL;
-	size_t size;
+	size_t size = 0;
 	int status, err;
 
 	if (messages < 0)
