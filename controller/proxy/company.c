@@ -1,12 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "controller/proxy/company.h"
 
+#include "controller/proxy/encoding.h"
 #include "policy-compiler/address.h"
 
-#include <openssl/evp.h>
-
 #define LOGIN_LENGTH_MAX 8192
-#define BASE64_SIZE(length) (((length) + 2) / 3 * 4 + 1)
 
 struct bypass {
 	struct authority authority; /* An empty host stands for `range`. */
@@ -28,22 +26,14 @@ static const char *variable(const char *lower, const char *upper)
 
 static char *encode_login(const char *login, size_t length)
 {
-	unsigned char decoded[LOGIN_LENGTH_MAX + 1], encoded[BASE64_SIZE(sizeof(decoded))];
+	AUTO(buffer_clear) struct buffer decoded = { 0 };
+	AUTO(buffer_clear) struct buffer encoded = { 0 };
 
-	size_t size = 0;
-
-	for (size_t i = 0; i < length; i++) {
-		int high =
-			login[i] == '%' && i + 2 < length ? OPENSSL_hexchar2int(login[i + 1]) : -1;
-		int low = high < 0 ? -1 : OPENSSL_hexchar2int(login[i + 2]);
-
-		decoded[size++] = low < 0 ? login[i] : high << 4 | low;
-		i += low < 0 ? 0 : 2;
-	}
+	append_percent_decoded(&decoded, login, length, false);
 	if (!memchr(login, ':', length))
-		decoded[size++] = ':';
-	EVP_EncodeBlock(encoded, decoded, (int)size);
-	return must(strdup((const char *)encoded));
+		append_text(&decoded, ":");
+	append_base64(&encoded, decoded.data, decoded.length);
+	return must(strdup(buffer_text(&encoded)));
 }
 
 /* The URL may hold a password, so no message repeats it. */

@@ -252,7 +252,6 @@ static void dial_for(struct exchange *exchange)
 	struct dial_plan plan = {
 		.session = exchange->session,
 		.destination = exchange->destination,
-
 		.applications = APPLICATION_HTTP1 | (offers_http2 ? APPLICATION_HTTP2 : 0),
 		.may_forward = !origin->key.tls && !offers_http2 && !exchange->outgoing->upgrade,
 		.resume = origin->resumable,
@@ -301,7 +300,8 @@ void pool_set_idle(struct upstream *upstream)
 {
 	struct origin *origin = upstream->origin;
 
-	if (origin->tenant->idle_upstreams >= SANDBOX_IDLE_UPSTREAMS_MAX) {
+	if (origin->tenant->idle_upstreams >= SANDBOX_IDLE_UPSTREAMS_MAX ||
+	    origin->tenant->policy.quarantined) {
 		upstream->ops->close(upstream);
 		return;
 	}
@@ -323,6 +323,9 @@ void pool_remove(struct upstream *upstream)
 	clear_idle(upstream);
 	unlist(upstream);
 	origin->connections--;
+	/* An HTTP/2 connection outlasts its sandbox by the time it takes to cancel its streams. */
+	if (origin->tenant->policy.quarantined)
+		timer_start(&origin->sweep, 0);
 }
 
 void pool_avoid_http2(struct upstream *upstream)
