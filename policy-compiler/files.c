@@ -337,9 +337,20 @@ static bool is_linked_grant(const struct entry *entry)
 	return entry->resolved.links && entry->access != FILE_DENY;
 }
 
+/* An implicit grant yields to these; see is_overruled(). */
+static bool lies_in_listed_deny(const struct tree *tree, const char *path)
+{
+	VECTOR_FOREACH(entry, &tree->entries)
+		if (entry->access == FILE_DENY && entry->origin == FILE_FROM_POLICY &&
+		    path_within(path, entry->resolved.path))
+			return true;
+	return false;
+}
+
 /* What an attached process may do at a path, leaving out the grants that go through a link. */
 static enum file_access access_without_links(const struct tree *tree, const char *path)
 {
+	const bool listed_only = lies_in_listed_deny(tree, path);
 	enum file_access access = FILE_DENY;
 	size_t longest = 0;
 
@@ -347,7 +358,9 @@ static enum file_access access_without_links(const struct tree *tree, const char
 		size_t length = strlen(entry->resolved.path);
 
 		if (is_linked_grant(entry) || entry->flags & FILE_RUN_ONLY || length < longest ||
-		    !path_within(path, entry->resolved.path))
+		    !path_within(path, entry->resolved.path) ||
+		    (listed_only && entry->origin != FILE_FROM_POLICY &&
+		     entry->access != FILE_DENY))
 			continue;
 		access = length > longest ? entry->access : MIN(access, entry->access);
 		longest = length;

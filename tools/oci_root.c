@@ -37,14 +37,15 @@ int oci_root_open(int root_fd, const char *path, uint64_t resolve)
 	return fd;
 }
 
-/* 0 if the path cannot be reached. */
+/* 0 unless the path leads to the root of a mount. */
 static uint64_t mount_at(int root_fd, const char *path, uint64_t resolve)
 {
 	AUTO(close) int fd = oci_root_open(root_fd, path, resolve);
 	struct statx status;
 
-	return fd < 0 || statx(fd, "", AT_EMPTY_PATH, STATX_MNT_ID, &status) ? 0
-									     : status.stx_mnt_id;
+	if (fd < 0 || statx(fd, "", AT_EMPTY_PATH, STATX_MNT_ID, &status))
+		return 0;
+	return status.stx_attributes & STATX_ATTR_MOUNT_ROOT ? status.stx_mnt_id : 0;
 }
 
 static bool is_in_place(int root_fd, const char *path)

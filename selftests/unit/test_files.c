@@ -211,6 +211,18 @@ static void the_gpu_is_granted_on_request(void **state UNUSED)
 	assert_allowed(writing("/dev/nvidia0"));
 }
 
+static void an_images_link_does_not_revive_a_denied_workdir(void **state UNUSED)
+{
+	fixture_create("/d/work/secret", 0644);
+	fixture_create("/d/open/a", 0644);
+	fixture_link("/opt", "d/work");
+	fixture.context.workdir = "/d/work";
+	fixture.context.foreign_links = true;
+	fixture_compile(FILES("include_workdir: true, read_only: [/opt, /d/open], deny: [/d]"));
+	assert_denied(reading("/d/work/secret"));
+	assert_allowed(reading("/d/open/a"));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -220,6 +232,7 @@ int main(void)
 		POLICY_TEST(a_workdir_that_holds_the_home_is_not_granted),
 		POLICY_TEST(a_link_that_the_sandbox_can_swap_redirects_nothing),
 		POLICY_TEST(what_narrows_a_grant_is_never_skipped),
+		POLICY_TEST(an_images_link_does_not_revive_a_denied_workdir),
 		POLICY_TEST(a_link_loop_is_absent),
 		POLICY_TEST(protected_paths_stay_denied),
 		POLICY_TEST(absent_paths_give_one_notice_or_an_error),
