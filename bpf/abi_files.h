@@ -74,6 +74,7 @@ struct osbpf_file_header {
 	enum osbpf_exec_mode exec_mode : 8;
 	__u8 is_quick; /* one page, and no rule deeper than OSBPF_QUICK_DEPTH_MAX */
 	struct osbpf_rights root;
+	__u8 has_flow_rules;
 };
 
 /* The value of osbpf_files. A row of osbpf_hot_files is a copy of a page 0. */

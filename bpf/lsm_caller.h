@@ -47,6 +47,7 @@ struct caller {
 	OPERATION(UNIX_CONNECT, "connect", UNIX)                                                   \
 	OPERATION(SOCKET, "socket", PROCESS)                                                       \
 	OPERATION(FOREIGN_SOCKET, "foreign-socket", PROCESS)                                       \
+	OPERATION(ZERO_COPY, "zero-copy-send", PROCESS)                                            \
 	OPERATION(PTRACE, "ptrace", PROCESS)                                                       \
 	OPERATION(SIGNAL, "signal", PROCESS)                                                       \
 	OPERATION(ADJUST, "adjust-process", PROCESS)                                               \

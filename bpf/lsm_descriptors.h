@@ -7,6 +7,7 @@
 
 #include "bpf/lsm_exec.h"
 #include "bpf/lsm_sockets.h"
+#include "bpf/lsm_zero_copy.h"
 
 #include <asm/ioctls.h>
 #include <linux/fcntl.h>
@@ -224,6 +225,8 @@ HOOK(file_permission, osbpf_use)
 
 	if (!caller_find_fast(&caller, current_task_typed()))
 		return 0;
+	if (mask & MAY_WRITE && splice_is_refused(&caller, ARGUMENT(context, 0)))
+		return -EINVAL;
 	return decide_use(&caller, ARGUMENT(context, 0),
 			  (mask & MAY_READ ? OSBPF_RIGHT_READ : 0) |
 				  (mask & MAY_WRITE ? OSBPF_RIGHT_WRITE : 0));
@@ -254,6 +257,9 @@ static __always_inline int decide_transfer(__u64 *context, __u32 rights)
 		return 0;
 	/* A network file system's own socket has no file. */
 	file = READ(socket___lsm, ARGUMENT(context, 0), file);
+	if (file && rights & OSBPF_RIGHT_WRITE &&
+	    zero_copy_is_refused(&caller, ARGUMENT(context, 1)))
+		return -EINVAL;
 	return file ? decide_use(&caller, file, rights) : 0;
 }
 

@@ -233,7 +233,8 @@ int file_tables_build(const struct image *image, struct failure *failure,
 	/* Only what is used gets touched. */
 	AUTO(free) struct node *nodes = malloc((UINT16_MAX + 1) * sizeof(*nodes));
 	struct osbpf_file_header header = { .multiplier = FIRST_MULTIPLIER,
-					    .exec_mode = exec_mode_of(image) };
+					    .exec_mode = exec_mode_of(image),
+					    .has_flow_rules = image->flow_count != 0 };
 	struct trie trie = { .image = image, .nodes = nodes };
 	int err;
 

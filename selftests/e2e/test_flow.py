@@ -121,6 +121,21 @@ def test_a_sender_that_races_the_read_gets_no_byte_of_it_out(sandbox, osbpf, int
 
 
 @with_lsm
+def test_no_page_is_lent_to_a_socket_that_a_mark_could_close(sandbox, internet):
+    lookup = (internet.tcp("lookup.example", 7000).address, 7000)
+    with_rule = guarded([endpoint(*lookup)])
+    without = {key: value for key, value in with_rule.items() if key != "flow_rules"}
+    for rules, verdict in ((without, 0), (with_rule, errno.EINVAL)):
+        box = sandbox(rules)
+        inside = box.prober()
+        fd = inside("connect", *lookup).value
+        assert [inside("lend", fd, how, "/data/reference/genome.fa").errno
+                for how in ("sendfile", "splice", "zerocopy")] == [verdict] * 3
+        assert inside("fd_write", fd, "ping") == (0, 4)
+    box.denial("zero-copy-send")
+
+
+@with_lsm
 def test_no_name_leaves_once_it_is_closed(sandbox, internet):
     closing = [endpoint(f"*.{route}.example", 7000, **fields) for route, fields in ROUTES.items()]
     box = sandbox(guarded(closing, [endpoint("model.example", 7000, protocol="tcp")]))

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Races a sender against a read. */
+/* Races a sender against a read, and sends without copying. */
 #include "selftests/probe/probe.h"
 
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <sys/sendfile.h>
 
 #define SENDS_EACH_SIDE 200
 
@@ -46,4 +47,24 @@ PROBE(send_while_reading, 2)
 	race.read_is_done = true;
 	pthread_join(sender, NULL);
 	return size;
+}
+
+/* lend FD HOW PATH: sends 4 bytes by sendfile, splice or zerocopy; the first two, from PATH. */
+PROBE(lend, 3)
+{
+	const int socket = probe_number(args[0]);
+	AUTO(close) int file = open(args[2], O_RDONLY | O_CLOEXEC);
+	AUTO(close) int from = -1;
+	AUTO(close) int to = -1;
+	int ends[2];
+
+	if (streq(args[1], "sendfile"))
+		return sendfile(socket, file, NULL, 4);
+	if (streq(args[1], "zerocopy"))
+		return send(socket, "ACGT", 4, MSG_ZEROCOPY);
+	if (pipe(ends))
+		return -1;
+	from = ends[0];
+	to = ends[1];
+	return splice(file, NULL, to, NULL, 4, 0) < 0 ? -1 : splice(from, NULL, socket, NULL, 4, 0);
 }
