@@ -3,7 +3,7 @@
 #pragma once
 
 #include "bpf/abi.h"
-#include "policy-compiler/automaton.h"
+#include "bpf/abi_automaton.h"
 
 #define OSBPF_DNS_PORT 53
 /* 198.18.0.0/15 */

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "controller/events.h"
 
+#include "common/audit_inbox.h"
+#include "common/audit_wire.h"
 #include "common/file.h"
-#include "controller/audit/inbox.h"
-#include "controller/audit/wire.h"
 #include "controller/events_kernel.h"
 #include "controller/events_settings.h"
 #include "controller/marks.h"

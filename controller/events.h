@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "controller/audit/event.h"
+#include "common/audit_event.h"
 #include "controller/audit/queue.h"
 #include "controller/sandbox.h"
 

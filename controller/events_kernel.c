@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "controller/events_kernel.h"
 
+#include "common/audit_wire.h"
 #include "common/file.h"
-#include "controller/audit/wire.h"
 #include "controller/marks.h"
 #include "controller/netns.h"
 #include "loader/kernel.h"

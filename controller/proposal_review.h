@@ -2,9 +2,9 @@
 /* Checks a proposed rule, and says what it would give. */
 #pragma once
 
+#include "common/audit_event.h"
 #include "common/failure.h"
 #include "common/json.h"
-#include "controller/audit/event.h"
 
 struct image;
 

@@ -2,7 +2,7 @@
 /* Finds one text, a shortest, for each way in which several automata can answer together. */
 #pragma once
 
-#include "policy-compiler/automaton.h"
+#include "bpf/abi_automaton.h"
 #include "policy-compiler/memory.h"
 
 /* Which texts can occur at all. */

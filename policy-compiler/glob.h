@@ -2,7 +2,7 @@
 /* The one glob compiler: many patterns in, one deterministic automaton (automaton.h) out. */
 #pragma once
 
-#include "policy-compiler/automaton.h"
+#include "bpf/abi_automaton.h"
 #include "policy-compiler/memory.h"
 
 #define GLOB_LENGTH_MAX 4096

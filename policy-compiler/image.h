@@ -6,8 +6,8 @@
  */
 #pragma once
 
+#include "bpf/abi_automaton.h"
 #include "policy-compiler/address.h"
-#include "policy-compiler/automaton.h"
 
 #define IMAGE_NONE UINT32_MAX
 #define IMAGE_HASH_SIZE 65 /* SHA-256 in hex */

@@ -2,7 +2,7 @@
 /* The few lines that `run` prints when its command has ended. */
 #pragma once
 
-#include "controller/audit/event.h"
+#include "common/audit_event.h"
 
 /*
  * Says on stderr what the sandbox was refused since `since_ns` (from audit_now()), and how to

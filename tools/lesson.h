@@ -2,8 +2,8 @@
 /* Turns what a command was seen to do into a short policy. Touches no file and no socket. */
 #pragma once
 
+#include "common/audit_event.h"
 #include "common/json.h"
-#include "controller/audit/event.h"
 
 struct lesson {
 	/* Absolute, and free of symlinks. */

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "common/audit_event.h"
 #include "common/text.h"
-#include "controller/audit/event.h"
 #include "tools/client.h"
 
 #include <poll.h>

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "controller/audit/event.h"
+#include "common/audit_event.h"
 
 #define AUDIT_HASH_SIZE 32
 #define AUDIT_NAME_SIZE 64

@@ -2,7 +2,7 @@
 /* Builds one line of output at the speed that a million events need: no allocation, no printf. */
 #pragma once
 
-#include "controller/audit/event.h"
+#include "common/audit_event.h"
 
 /* Above any event with every byte escaped. Whatever would not fit is left out. */
 #define AUDIT_LINE_MAX (512U << 10)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "controller/audit/queue.h"
 
-#include "controller/audit/wire.h"
+#include "common/audit_wire.h"
 
 #include <fcntl.h>
 #include <stdalign.h>

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "controller/audit/event.h"
+#include "common/audit_event.h"
 
 /* The ring's file and the eventfd that wakes the controller. */
 #define AUDIT_QUEUE_FDS 2

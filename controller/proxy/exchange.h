@@ -14,7 +14,7 @@
  */
 #pragma once
 
-#include "controller/audit/event.h"
+#include "common/audit_event.h"
 #include "controller/proxy/head.h"
 #include "controller/proxy/memory.h"
 

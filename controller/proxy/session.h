@@ -2,7 +2,7 @@
 /* One connection from a sandbox: who made it, where it leads, and what the policy says of it. */
 #pragma once
 
-#include "controller/audit/event.h"
+#include "common/audit_event.h"
 #include "controller/proxy/exchange.h"
 #include "controller/proxy/tenant.h"
 #include "policy-compiler/evaluate.h"

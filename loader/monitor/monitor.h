@@ -9,9 +9,9 @@
 #pragma once
 
 #include "common/account.h"
+#include "common/audit_inbox.h"
 #include "common/channel.h"
 #include "common/failure.h"
-#include "controller/audit/inbox.h"
 #include "loader/spawn.h"
 #include "loader/spawn_session.h"
 #include "loader/spawn_syscalls.h"

@@ -3,9 +3,9 @@
  * The input is read as a stored block's records, and as events from the proxy. Each event comes
  * back from a block as it went in, and prints as one safe line of text and one of JSON.
  */
+#include "common/audit_wire.h"
 #include "common/json.h"
 #include "controller/audit/format.h"
-#include "controller/audit/wire.h"
 #include "selftests/fuzz/fuzz.h"
 
 static const struct audit_label label = { .sandbox = 1, .name = "box" };

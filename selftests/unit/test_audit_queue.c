@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 /* The ways into the log from other processes: the proxy's queue and the monitors' pipe. */
-#include "controller/audit/inbox.h"
+#include "common/audit_inbox.h"
+#include "common/audit_wire.h"
 #include "controller/audit/queue.h"
-#include "controller/audit/wire.h"
 
 #include <fcntl.h>
 #include <setjmp.h>

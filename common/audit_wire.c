@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "controller/audit/wire.h"
+#include "common/audit_wire.h"
 
 struct audit_wire audit_wire_header(const struct audit_event *event)
 {

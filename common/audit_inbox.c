@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "controller/audit/inbox.h"
+#include "common/audit_inbox.h"
 
-#include "controller/audit/wire.h"
+#include "common/audit_wire.h"
 
 #include <limits.h>
 #include <sys/ioctl.h>

@@ -2,7 +2,7 @@
 /* An event on its way from another process to the controller: a header, then the texts. */
 #pragma once
 
-#include "controller/audit/event.h"
+#include "common/audit_event.h"
 
 /* Raise it with any change: a new controller may read what an older program wrote. */
 #define AUDIT_WIRE_VERSION 1

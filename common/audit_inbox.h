@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "controller/audit/event.h"
+#include "common/audit_event.h"
 
 struct audit_inbox {
 	int fd;	       /* from events_inbox_fd(); never let a workload inherit it */

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "controller/audit/event.h"
+#include "common/audit_event.h"
 
 #include <time.h>
 
