@@ -22,9 +22,29 @@
 /* The one row is a random number that the loader passes to prove that these programs refuse. */
 PINNED_MAP(osbpf_proof, BPF_MAP_TYPE_ARRAY, 0, __u32, __u64, 1);
 
-VERIFIED_ONCE int descriptor_is_refused(const struct caller *caller, address_t file, __u32 rights)
+/*
+ * The path that a file is used by. On Linux 6.12, a mapping of a file on overlayfs holds the
+ * layer's file instead, on a mount that is nowhere. Overlayfs itself uses such a file only with
+ * the credentials that opened it, after the request was judged.
+ */
+VERIFIED_ONCE address_t path_in_use(address_t file)
 {
 	const address_t path = file_path(file);
+	address_t dentry;
+
+	if (!bpf_core_field_exists(struct backing_file___lsm, user_path) ||
+	    READ(mount___lsm, path_mount(path), mnt_ns) != MNT_NS_INTERNAL)
+		return path;
+	dentry = path_dentry(path);
+	if (dentry_parent(dentry) == dentry || dentry_magic(dentry) == MQUEUE_MAGIC ||
+	    READ(file___lsm, file, f_cred) == READ(task_struct___lsm, current_task(), cred))
+		return path;
+	return file + OFFSET(backing_file___lsm, user_path);
+}
+
+VERIFIED_ONCE int descriptor_is_refused(const struct caller *caller, address_t file, __u32 rights)
+{
+	const address_t path = path_in_use(file);
 	finding_t finding;
 
 	if (!caller || !rights)
@@ -32,7 +52,7 @@ VERIFIED_ONCE int descriptor_is_refused(const struct caller *caller, address_t f
 	if (dentry_magic(path_dentry(path)) == SOCKFS_MAGIC)
 		return !socket_is_spared(file) &&
 		       socket_is_refused(caller, READ(file___lsm, file, private_data));
-	finding = judge(caller, path_mount(path), path_dentry(path));
+	finding = judge_content(caller, path);
 	if (!grants(finding, rights) && !is_spared(file, rights) &&
 	    refuse(caller, content_operation(rights), path_mount(path), path_dentry(path), finding))
 		return true;
@@ -44,7 +64,7 @@ VERIFIED_ONCE int descriptor_is_refused(const struct caller *caller, address_t f
 /* Under `run` every descriptor was granted once, but a mark may have closed it since. */
 VERIFIED_ONCE int descriptor_is_closed(const struct caller *caller, address_t file)
 {
-	const address_t path = file_path(file);
+	const address_t path = path_in_use(file);
 	finding_t finding;
 
 	if (!caller)
@@ -143,6 +163,14 @@ static __always_inline bool ioctl_reaches_disk(__u32 command)
 	return false;
 }
 
+/* A terminal aims SIGIO at its foreground process group, which may be outside when attached. */
+static __always_inline int decide_sigio(const struct caller *caller, address_t file)
+{
+	return caller_is_attached(caller) && S_ISCHR(inode_mode(file_inode(file)))
+		       ? forbid(caller, OP_SIGNAL, 0, 0)
+		       : 0;
+}
+
 static __always_inline int decide_ioctl(__u64 *context)
 {
 	const __u32 command = context[1];
@@ -162,6 +190,8 @@ static __always_inline int decide_ioctl(__u64 *context)
 		return forbid(&caller, OP_SIGNAL, 0, 0);
 
 	file = ARGUMENT(context, 0);
+	if (command == FIOASYNC)
+		return decide_sigio(&caller, file);
 	path = file_path(file);
 	mode = inode_mode(file_inode(file));
 	if (S_ISSOCK(mode) || command == FIOCLEX || command == FIONCLEX)
@@ -203,6 +233,7 @@ HOOK(file_fcntl, osbpf_fcntl)
 {
 	const __u32 command = context[1], only = 0;
 	const __u64 argument = context[2];
+	struct caller caller;
 
 	if (command == F_GETFD) {
 		const __u64 *proof = bpf_map_lookup_elem(&osbpf_proof, &only);
@@ -212,7 +243,9 @@ HOOK(file_fcntl, osbpf_fcntl)
 	/* A descriptor's owner gets signals that pass no task_kill hook. */
 	if (command == F_SETOWN_EX ||
 	    (command == F_SETOWN && (__u32)argument && (__u32)argument != own_process_id()))
-		return forbid_sandboxes(OP_SIGNAL, 0);
+		return caller_find(&caller) ? forbid(&caller, OP_SIGNAL, 0, 0) : 0;
+	if (command == F_SETFL && argument & FASYNC && caller_find(&caller))
+		return decide_sigio(&caller, ARGUMENT(context, 0));
 	return 0;
 }
 
@@ -244,7 +277,7 @@ HOOK(file_mprotect, osbpf_mprotect)
 	file = READ(vm_area_struct___lsm, area, vm_file);
 	if (!file || !(READ(vm_area_struct___lsm, area, vm_flags) & VM_SHARED))
 		return 0;
-	return decide_shared_mapping(&caller, file_path(file))
+	return decide_shared_mapping(&caller, path_in_use(file))
 		       ?: decide_use(&caller, file, OSBPF_RIGHT_WRITE);
 }
 

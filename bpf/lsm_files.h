@@ -10,10 +10,14 @@
 /* Defines a program. With several on one hook, the kernel stops at the first refusal. */
 #define HOOK(hook, name) SEC("lsm/" #hook) int name(__u64 *context)
 
-/* Access mode 3 gives neither right, but does give ioctls. */
-static __always_inline __u32 rights_of_open(__u32 mode)
+/*
+ * Access mode 3 gives neither right, but does give ioctls. O_TRUNC cannot wait for the hook on
+ * truncating: overlayfs acts on it while it opens the file, even for reading.
+ */
+static __always_inline __u32 rights_of_open(__u32 mode, __u32 flags)
 {
-	return mode & RIGHTS_READ_WRITE ?: RIGHTS_READ_WRITE;
+	return (mode & RIGHTS_READ_WRITE ?: RIGHTS_READ_WRITE) |
+	       (flags & O_TRUNC ? OSBPF_RIGHT_WRITE : 0);
 }
 
 /*
@@ -40,14 +44,14 @@ static __always_inline bool open_is_plainly_granted(const struct caller *caller,
 						    struct file___lsm *file)
 {
 #if LSM_DIRECT_READS
-	const __u32 mode = file->f_mode;
+	const __u32 mode = file->f_mode, flags = file->f_flags;
 
 	/* This very call has made the file, and so has just passed osbpf_create. */
 	if ((mode & (FMODE_CREATED | RIGHTS_READ_WRITE)) == (FMODE_CREATED | FMODE_WRITE) &&
-	    (file->f_flags & (O_CREAT | O_EXCL)) == (O_CREAT | O_EXCL))
+	    (flags & (O_CREAT | O_EXCL)) == (O_CREAT | O_EXCL))
 		return true;
 	return is_plainly_granted(caller, current, file->f_path.mnt, file->f_path.dentry,
-				  rights_of_open(mode), 0) &&
+				  rights_of_open(mode, flags), 0) &&
 	       !file->f_inode->i_rdev && !is_kernel_interface(file->f_inode->i_sb->s_magic);
 #else
 	return false;
@@ -72,7 +76,7 @@ static __always_inline bool name_is_plainly_granted(const struct caller *caller,
 static __always_inline int decide_access(const struct caller *caller, enum operation operation,
 					 address_t path, __u32 rights)
 {
-	const finding_t finding = judge(caller, path_mount(path), path_dentry(path));
+	const finding_t finding = judge_content(caller, path);
 
 	if (decide_content(caller, operation, path, rights, finding))
 		return -EACCES;
@@ -83,8 +87,9 @@ static __always_inline int decide_access(const struct caller *caller, enum opera
 
 VERIFIED_ONCE int open_is_refused(const struct caller *caller, address_t file)
 {
-	const __u32 rights = rights_of_open(READ32(file___lsm, file, f_mode));
-	const bool executes = READ32(file___lsm, file, f_flags) & OPEN_FOR_EXEC;
+	const __u32 flags = READ32(file___lsm, file, f_flags);
+	const __u32 rights = rights_of_open(READ32(file___lsm, file, f_mode), flags);
+	const bool executes = flags & OPEN_FOR_EXEC;
 
 	return !caller || decide_access(caller, executes ? OP_EXEC : content_operation(rights),
 					file_path(file), rights);

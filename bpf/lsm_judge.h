@@ -192,6 +192,25 @@ static __always_inline finding_t judge(const struct caller *caller, address_t mo
 	return refine(caller, mount, dentry, walk(caller, mount, dentry));
 }
 
+/* splice() and vmsplice() fill a FIFO past every hook, so one that a mark can close gets no writer.
+ */
+VERIFIED_ONCE finding_t protect_fifo(const struct caller *caller, address_t dentry,
+				     finding_t finding)
+{
+	return caller && finding_taint(caller, finding).closing_writes &&
+			       S_ISFIFO(inode_mode(dentry_inode(dentry)))
+		       ? withhold(finding, OSBPF_RIGHT_WRITE)
+		       : finding;
+}
+
+/* As judge(), for what a descriptor may do. */
+static __always_inline finding_t judge_content(const struct caller *caller, address_t path)
+{
+	const address_t dentry = path_dentry(path);
+
+	return protect_fifo(caller, dentry, judge(caller, path_mount(path), dentry));
+}
+
 /* Marks the sandbox, if a flow rule guards the file, before any of it can be read. */
 VERIFIED_ONCE int note_reading(const struct caller *caller, address_t path, finding_t finding)
 {
@@ -212,13 +231,16 @@ VERIFIED_ONCE int note_reading(const struct caller *caller, address_t path, find
 	return 0;
 }
 
-/* Whether the file was stdio, with these rights, when its process was attached. */
+/*
+ * Whether the file was stdio, with these rights, when its process was attached. On Linux 6.1,
+ * overlayfs repeats each use on a file with the same path and a layer's inode.
+ */
 VERIFIED_ONCE int is_spared(address_t file, __u32 rights)
 {
 	const struct osbpf_spared_key key = {
 		.cgroup = current_bound_cgroup(),
 		.mount = READ32(mount___lsm, path_mount(file_path(file)), mnt_id),
-		.inode = READ(inode___lsm, file_inode(file), i_ino),
+		.inode = READ(inode___lsm, dentry_inode(path_dentry(file_path(file))), i_ino),
 	};
 	const __u32 *spared = bpf_map_lookup_elem(&osbpf_spared, &key);
 

@@ -84,8 +84,17 @@ struct proc_inode___lsm {
 struct file___lsm {
 	struct path___lsm f_path;
 	struct inode___lsm *f_inode;
-	void *private_data;
+	void *private_data, *f_cred;
 	unsigned int f_mode, f_flags;
+};
+
+struct backing_file___lsm {
+	struct path___lsm user_path;
+};
+
+struct pt_regs___lsm {
+	unsigned long orig_ax; /* x86-64 */
+	int syscallno;	       /* arm64 */
 };
 
 struct files_struct___lsm {
@@ -287,6 +296,15 @@ static __always_inline address_t current_task(void)
 static __always_inline struct task_struct___lsm *current_task_typed(void)
 {
 	return (void *)bpf_get_current_task_btf();
+}
+
+static __always_inline __u32 current_system_call(void)
+{
+	const struct pt_regs___lsm *registers =
+		(void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+
+	return bpf_core_field_exists(registers->orig_ax) ? registers->orig_ax
+							 : registers->syscallno;
 }
 
 static __always_inline address_t task_cgroup(address_t task)

@@ -4,6 +4,7 @@
 
 #include "bpf/lsm_files.h"
 
+#include <asm/unistd.h>
 #include <linux/capability.h>
 #include <linux/sched.h>
 
@@ -31,9 +32,14 @@ HOOK(capable, osbpf_capable)
 	const __u64 bit = 1ULL << capability % 64;
 	struct caller caller;
 
-	/* It also asks about other tasks' credentials, at times from an interrupt. */
+	/*
+	 * It also asks about other tasks' credentials, at times from an interrupt. But files in
+	 * /proc ask for CAP_SYS_ADMIN in those that opened them, which the task may since have
+	 * left.
+	 */
 	if (bit & CAPABILITIES_KEPT || !caller_find(&caller) ||
-	    ARGUMENT(context, 0) != READ(task_struct___lsm, current_task(), cred) ||
+	    (capability != CAP_SYS_ADMIN &&
+	     ARGUMENT(context, 0) != READ(task_struct___lsm, current_task(), cred)) ||
 	    (bit & CAPABILITIES_OF_FILE_SYSTEMS && file_system_is_acting()))
 		return 0;
 	/* Such a question only picks between two ways of succeeding. */
@@ -108,12 +114,28 @@ FORBIDDEN_HOOK(syslog, osbpf_syslog, OP_KERNEL_LOG)
 FORBIDDEN_HOOK(uring_cmd, osbpf_uring_cmd, OP_IO_URING)
 FORBIDDEN_HOOK(uring_override_creds, osbpf_uring_id, OP_IO_URING)
 
-/* Keyrings are shared with the rest of the user's processes. File systems may still use theirs. */
+/* The numbers of keyctl() for 32-bit programs. No 64-bit call that has them looks for a key. */
+#define KEYCTL_OF_I386 288
+#define KEYCTL_OF_ARM 311
+#define SYSTEM_CALL_OF_X32 0x40000000
+
+static __always_inline bool is_in_keyctl(void)
+{
+	const __u32 call = current_system_call() & ~SYSTEM_CALL_OF_X32;
+
+	return call == __NR_keyctl || call == KEYCTL_OF_I386 || call == KEYCTL_OF_ARM;
+}
+
+/*
+ * Keyrings are shared with the rest of the user's processes. File systems may still search them,
+ * but to keyctl() that right is enough to destroy a key or to sign with it.
+ */
 HOOK(key_permission, osbpf_key)
 {
 	const __u32 need = context[2];
 
-	if (need == bpf_core_enum_value(enum key_need_perm___lsm, KEY_NEED_SEARCH___lsm))
+	if (need == bpf_core_enum_value(enum key_need_perm___lsm, KEY_NEED_SEARCH___lsm) &&
+	    !is_in_keyctl())
 		return 0;
 	return file_system_is_acting() ? 0 : forbid_sandboxes(OP_KEYRING, 0);
 }
@@ -135,6 +157,10 @@ IPC_HOOK(ipc_permission, osbpf_ipc)
 IPC_HOOK(shm_shmctl, osbpf_shmctl)
 IPC_HOOK(sem_semctl, osbpf_semctl)
 IPC_HOOK(msg_queue_msgctl, osbpf_msgctl)
+/* Making a new object asks for no permission. */
+IPC_HOOK(shm_alloc_security, osbpf_shmget)
+IPC_HOOK(sem_alloc_security, osbpf_semget)
+IPC_HOOK(msg_queue_alloc_security, osbpf_msgget)
 
 /* mq_open() and mq_unlink() pass no hook that has a path. Attached with those on descriptors. */
 #define QUEUE_HOOK(hook, name)                                                                     \

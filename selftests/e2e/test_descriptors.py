@@ -8,7 +8,7 @@ import socket
 
 import pytest
 
-from harness import BPF_LSM, process
+from harness import BPF_LSM, linux, process
 from harness.boundary import InCgroup, assert_allowed, attach, check, errnos, ways
 from harness.boundary import confine  # noqa: F401
 from harness.clients import outside
@@ -125,6 +125,33 @@ def test_descriptors_from_before_an_attach_stop_working(sandbox, cgroup, workdir
 
     box.verb("detach", "--cgroup", cgroup).check()
     assert results(cut) == [0] * 5
+
+
+@pytest.mark.backend(BPF_LSM)
+def test_what_is_held_on_overlayfs_is_judged_by_its_visible_path(sandbox, cgroup, workdir):
+    lower, merged, layers = (workdir / name for name in ("lower", "merged", "layers"))
+    for path in (lower, merged, layers):
+        path.mkdir()
+    for name in ("writable", "read-only", "log"):
+        (lower / name).write_text("data")
+    linux.overlay(lower, merged, layers)
+    holders = {name: outside.prober(user=ROOT) for name in ("writable", "read-only")}
+    for name, holder in holders.items():
+        assert holder("keep_shared_mapping", merged / name).errno == 0
+    with open(merged / "log", "a") as stderr:
+        shell = InCgroup(cgroup).popen("/bin/sh", stderr=stderr)
+    assert process.ask(shell, "echo ready") == "ready"
+
+    attach(sandbox(user=ROOT, read_write=[merged / "writable"], read_only=[merged / "read-only"]),
+           cgroup)
+    # The attach would have refused a process with such a mapping.
+    for holder in holders.values():
+        (cgroup.path / "cgroup.procs").write_text(str(holder.process.pid))
+    results = {name: [holder(change).errno for change in ("mapping_unprotect", "mapping_punch")]
+               for name, holder in holders.items()}
+    assert results == {"writable": [0, 0], "read-only": [errno.EACCES] * 2}
+    assert (merged / "read-only").read_text() == "data"
+    assert process.ask(shell, "echo kept >&2; echo $?") == "0"
 
 
 @pytest.mark.backend(BPF_LSM)

@@ -218,12 +218,15 @@ def test_overlayfs_copies_up_only_what_is_writable(confine, backend, workdir):
 
     def copying(tree):
         return [("write", tree / "file"), ("set_times", tree / "moved"),
+                ("truncate_reading", tree / "exchanged"),
                 ("unlink", tree / "unlinked"), ("mkdir", tree / "unlinked"),
                 ("rename", tree / "replaced", tree / "subtree/renamed")]
 
     check(inside, backend, allowed=copying(merged / "writable"),
           refused=copying(merged / "read-only"), also=[errno.EEXIST])
     assert (merged / "writable/file").read_text() == "xata"
+    # Overlayfs truncates as it opens, before the kernel asks about truncating.
+    assert (merged / "read-only/exchanged").read_text() == "data"
 
 
 @ways(BPF_LSM)

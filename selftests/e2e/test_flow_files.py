@@ -49,17 +49,20 @@ def test_a_read_closes_writes_and_sockets_that_are_already_open(confine, place):
 
 
 @ways(BPF_LSM)
-def test_no_new_name_or_mapping_sheds_a_flow_rule(confine, backend, place):
+def test_no_new_name_mapping_or_fifo_sheds_a_flow_rule(confine, backend, place):
     inside = confine(**guarded(place))
     place.program("/data/private/tool", Path("/usr/bin/true"))
+    for fifo in ("/data/outbox/fifo", "/data/fifo"):
+        assert inside.probe("mkfifo", fifo).errno == 0
 
     check(inside, backend,
           refused=[("rename", "/data/private/record", "/data/record"),
                    ("link", "/data/private/record", "/data/record"),
                    ("rename", "/data/private", "/data/public"),
                    ("link", "/data/notes", "/data/outbox/notes"),
-                   ("map_write", "/data/outbox/letter")],
+                   ("map_write", "/data/outbox/letter"), ("open", "/data/outbox/fifo", os.O_RDWR)],
           allowed=[("rename", "/data/private/record", "/data/private/renamed"),
                    ("map_write", "/data/notes"), ("write", "/data/outbox/letter"),
-                   ("exec", "/data/private/tool")])
+                   ("open", "/data/fifo", os.O_RDWR), ("unlink", "/data/outbox/fifo"),
+                   ("unlink", "/data/fifo"), ("exec", "/data/private/tool")])
     assert inside.probe("write", "/data/outbox/letter").errno == errno.EACCES

@@ -113,14 +113,30 @@ def test_root_has_no_power_over_the_kernel(confine, backend, workdir, machine, c
                ("open_socket", socket.AF_PACKET.value, socket.SOCK_RAW.value, 0),
                ("clone_into_cgroup", elsewhere), ("mkdir", elsewhere.path / "below"),
                ("write_text", elsewhere.path / "cgroup.procs", 0),
-               ("shm_attach", segment), ("shm_remove", segment)]
+               ("shm_attach", segment), ("shm_remove", segment),
+               ("shm_create",), ("sem_create",), ("msg_create",),
+               ("read_with_new_credentials", "/proc/self/stack"),
+               ("terminal_sigio", "fcntl"), ("terminal_sigio", "ioctl")]
     inside = confine(read_write=[workdir, "/dev", "/proc", "/sys"])
 
     check(inside, backend, refused=refused,
-          allowed=[("create", workdir / "file"), ("chown", workdir), ("open_terminal",)])
+          allowed=[("create", workdir / "file"), ("chown", workdir), ("open_terminal",),
+                   ("read_with_new_credentials", "/proc/self/status")])
     assert inside.box.denial("leave-cgroup")
     assert_allowed(errnos(outside, refused, user=ROOT))
     elsewhere.destroy()
+
+
+@pytest.mark.backend(BPF_LSM)
+def test_a_key_from_before_an_attach_cannot_be_destroyed(sandbox, cgroup):
+    prober = InCgroup(cgroup).prober()
+    key = prober("keep_key").value
+    box = sandbox(user=ROOT)
+
+    attach(box, cgroup)
+    assert prober("invalidate_key", key).errno in (errno.EACCES, errno.EPERM)
+    box.verb("detach", "--cgroup", cgroup).check()
+    assert prober("invalidate_key", key).errno == 0
 
 
 @ways()

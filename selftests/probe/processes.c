@@ -19,8 +19,11 @@
 #include <sys/ioctl.h>
 #include <sys/klog.h>
 #include <sys/mount.h>
+#include <sys/msg.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
+#include <sys/sem.h>
 #include <sys/shm.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -185,6 +188,25 @@ PROBE(add_key, 0)
 	return in_child(store_key, args);
 }
 
+/* The value is the key's number. It lasts as long as the probe. */
+PROBE(keep_key, 0)
+{
+	return store_key(args);
+}
+
+PROBE(invalidate_key, 1)
+{
+	return syscall(SYS_keyctl, KEYCTL_INVALIDATE, probe_number(args[0]));
+}
+
+/* The kernel then asks about the credentials that opened the file, which are not the task's. */
+PROBE(read_with_new_credentials, 1)
+{
+	AUTO(close) int fd = open(args[0], O_RDONLY | O_CLOEXEC);
+
+	return fd < 0 || prctl(PR_SET_KEEPCAPS, 0) ? -1 : read(fd, &(char){ 0 }, 1);
+}
+
 PROBE(make_device, 1)
 {
 	return mknod(args[0], S_IFCHR | S_IRUSR, NULL_DEVICE) ?: unlink(args[0]);
@@ -210,6 +232,19 @@ PROBE(open_terminal, 0)
 	int master, slave;
 
 	return openpty(&master, &slave, NULL, NULL, NULL) ?: close(master) ?: close(slave);
+}
+
+/* terminal_sigio fcntl|ioctl: on a new terminal, which has no process group to signal. */
+PROBE(terminal_sigio, 1)
+{
+	AUTO(close) int master = -1;
+	AUTO(close) int slave = -1;
+
+	if (openpty(&master, &slave, NULL, NULL, NULL))
+		return -1;
+	signal(SIGIO, SIG_IGN);
+	return streq(args[0], "fcntl") ? fcntl(slave, F_SETFL, O_ASYNC)
+				       : ioctl(slave, FIOASYNC, &(int){ true });
 }
 
 PROBE(clone_into_cgroup, 1)
@@ -244,6 +279,24 @@ PROBE(open_socket, 3)
 PROBE(shm_create, 0)
 {
 	return shmget(IPC_PRIVATE, 1, S_IRUSR | S_IWUSR);
+}
+
+PROBE(sem_create, 0)
+{
+	int id = semget(IPC_PRIVATE, 1, S_IRUSR | S_IWUSR);
+
+	if (id >= 0)
+		semctl(id, 0, IPC_RMID);
+	return id;
+}
+
+PROBE(msg_create, 0)
+{
+	int id = msgget(IPC_PRIVATE, S_IRUSR | S_IWUSR);
+
+	if (id >= 0)
+		msgctl(id, IPC_RMID, NULL);
+	return id;
 }
 
 PROBE(shm_attach, 1)
