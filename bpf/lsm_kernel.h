@@ -282,6 +282,7 @@ static volatile __u64 opaque_zero;
 #define PF_IO_WORKER 0x10
 #define CAP_OPT_NOAUDIT 0x2
 #define PROC_IPC_INIT_INO 0xefffffffU
+#define SYSCALL_X32_BIT 0x40000000U
 #define MINOR_BITS 20
 #define SOCKET_STREAM 1
 #define SOCKET_DATAGRAM 2
@@ -303,7 +304,7 @@ static __always_inline __u32 current_system_call(void)
 	const struct pt_regs___lsm *registers =
 		(void *)bpf_task_pt_regs(bpf_get_current_task_btf());
 
-	return bpf_core_field_exists(registers->orig_ax) ? registers->orig_ax
+	return bpf_core_field_exists(registers->orig_ax) ? registers->orig_ax & ~SYSCALL_X32_BIT
 							 : registers->syscallno;
 }
 

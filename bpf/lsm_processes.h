@@ -117,11 +117,10 @@ FORBIDDEN_HOOK(uring_override_creds, osbpf_uring_id, OP_IO_URING)
 /* The numbers of keyctl() for 32-bit programs. No 64-bit call that has them looks for a key. */
 #define KEYCTL_OF_I386 288
 #define KEYCTL_OF_ARM 311
-#define SYSTEM_CALL_OF_X32 0x40000000
 
 static __always_inline bool is_in_keyctl(void)
 {
-	const __u32 call = current_system_call() & ~SYSTEM_CALL_OF_X32;
+	const __u32 call = current_system_call();
 
 	return call == __NR_keyctl || call == KEYCTL_OF_I386 || call == KEYCTL_OF_ARM;
 }

@@ -13,17 +13,9 @@
 /* splice() and each sendfile(), natively and for 32-bit programs. */
 #if defined(__TARGET_ARCH_x86)
 #define LENDING_SYSCALLS 275, 40, 313, 187, 239
-#define SYSCALL_NUMBER orig_ax
 #elif defined(__TARGET_ARCH_arm64)
 #define LENDING_SYSCALLS 76, 71, 340, 187, 239
-#define SYSCALL_NUMBER syscallno
 #endif
-#define SYSCALL_X32_BIT 0x40000000U
-
-struct pt_regs___lsm {
-	unsigned long orig_ax;
-	int syscallno;
-} __attribute__((preserve_access_index));
 
 struct msghdr___lsm {
 	unsigned int msg_flags;
@@ -41,17 +33,13 @@ static __always_inline bool has_flow_rules(const struct caller *caller)
 static __always_inline bool may_be_splicing(void)
 {
 	const __u32 calls[] = { LENDING_SYSCALLS };
-	const address_t registers = bpf_task_pt_regs(bpf_get_current_task_btf());
-	__u32 number;
+	const __u32 number = current_system_call();
 
-	if (READ32(task_struct___lsm, current_task(), flags) & PF_IO_WORKER ||
-	    bpf_probe_read_kernel(
-		    &number, sizeof(number),
-		    (const void *)(registers + OFFSET(pt_regs___lsm, SYSCALL_NUMBER))))
+	if (READ32(task_struct___lsm, current_task(), flags) & PF_IO_WORKER)
 		return true;
 #pragma clang loop unroll(full)
 	for (__u32 i = 0; i < sizeof(calls) / sizeof(*calls); i++)
-		if ((number & ~SYSCALL_X32_BIT) == calls[i])
+		if (number == calls[i])
 			return true;
 	return false;
 }
