@@ -48,6 +48,9 @@ static size_t edit_distance(const char *a, const char *b)
 	return row[b_length];
 }
 
+/* A shorter word is part of a known one only by chance. */
+#define TELLING_PART_MIN 3
+
 /* Names the nearest word if one is near, and else all of them. */
 static const char *advise(const char *word, const char *const *words, char advice[ADVICE_SIZE])
 {
@@ -57,7 +60,7 @@ static const char *advise(const char *word, const char *const *words, char advic
 	for (const char *const *known = words; *known; known++) {
 		size_t distance = edit_distance(word, *known);
 
-		if (distance >= best && !nearest && *word &&
+		if (distance >= best && !nearest && strlen(word) >= TELLING_PART_MIN &&
 		    (strstr(*known, word) || strstr(word, *known)))
 			nearest = *known;
 		if (distance < best) {

@@ -378,8 +378,13 @@ static int ask_network(struct inquiry *inquiry)
 
 /* Why a grant does not hold for this very file after all, or NULL. */
 static const char *exception_to(const struct image *image, const struct image_file *rule,
-				const struct view_path *file)
+				const char *asked, const struct view_path *file)
 {
+	const char *entry = after_prefix(asked, "/proc/");
+
+	/* No process has a number in the sandbox before it runs. */
+	if (entry && *entry >= '0' && *entry <= '9')
+		return "another process's entries are never granted; its own are in /proc/self";
 	if (rule->flags & FILE_WORLD_READABLE && file->kind != FILE_ABSENT &&
 	    !(file->mode & S_IROTH))
 		return "the baseline grants only what anyone may read there";
@@ -418,8 +423,9 @@ static void ask_file(struct inquiry *inquiry)
 		say(inquiry, "no path in the policy covers %s", file.path);
 		return;
 	}
-	exception = decision->verdict == POLICY_ALLOW ? exception_to(inquiry->image, rule, &file)
-						      : NULL;
+	exception = decision->verdict == POLICY_ALLOW
+			    ? exception_to(inquiry->image, rule, inquiry->question->subject, &file)
+			    : NULL;
 	if (exception) {
 		overrule(inquiry);
 		say(inquiry, "%s: %s", file.path, exception);

@@ -58,6 +58,7 @@ static void faults_are_located_and_explained(void **state UNUSED)
 		{ POLICY_API("ports: [80]"), "not both" },
 		{ POLICY_API("allowed_ips: [169.254.0.0/24]"), "link-local" },
 		{ POLICY_API("allowed_ips: [10.0.0.0/33]"), "neither an address" },
+		{ "id: x", "unknown key `id`; expected one of" },
 		{ POLICY_API("access: readonly"), "did you mean `read-only`?" },
 		{ POLICY_API("protocol: rest"), "allows no request" },
 		{ POLICY_API("rules: []"), "allows no request" },

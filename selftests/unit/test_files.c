@@ -14,6 +14,7 @@ static uint32_t flags_of(const char *path)
 static void the_default_is_the_baseline_and_the_workdir(void **state UNUSED)
 {
 	fixture_create("/etc/hosts", 0644);
+	fixture_create("/proc/", 0555);
 	fixture_create("/etc/shadow", 0600);
 	fixture_create("/run/resolver/conf", 0644);
 	fixture_create("/tmp/of-the-host", 0644);
@@ -26,6 +27,8 @@ static void the_default_is_the_baseline_and_the_workdir(void **state UNUSED)
 	assert_denied(reading("/work-b"));
 	assert_allowed(reading("/etc/hosts"));
 	assert_denied(reading("/etc/shadow"));
+	assert_allowed(reading("/proc/self/environ"));
+	assert_denied(reading("/proc/1/environ"));
 	assert_allowed(reading("/run/resolver/conf"));
 	assert_denied(reading("/run/resolver"));
 	assert_denied(reading("/var/log/syslog"));
