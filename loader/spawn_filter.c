@@ -102,6 +102,7 @@ static int build_filter(unsigned int flags)
 	err = err ?: seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, OPTIMIZE_AS_BINARY_TREE);
 	err = err ?: add_refusals(filter);
 	err = err ?: add_socket_families(filter);
+	err = err ?: NOTIFY(filter, inotify_add_watch);
 	if (!err && (flags & SPAWN_FILTER_UNIX_SOCKETS))
 		err = add_unix_mediation(filter);
 	if (!err && (flags & SPAWN_FILTER_EXEC_RULES))

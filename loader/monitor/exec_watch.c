@@ -110,14 +110,7 @@ static bool may_execute(pid_t pid, const char *path)
 
 	if (decision.verdict == POLICY_ALLOW || interpreter_is_loader(path))
 		return true;
-	task_report_denial(
-		pid, (struct audit_event){
-			     .kind = AUDIT_KIND_EXEC,
-			     .flags = decision.reason == POLICY_NO_RULE ? AUDIT_FLAG_NO_RULE : 0,
-			     .target = audit_string(path),
-			     .rule = audit_string(decision.rule),
-			     .reason = audit_string(policy_reason_text(decision.reason)),
-		     });
+	task_report_ruling(pid, AUDIT_KIND_EXEC, NULL, path, &decision);
 	return false;
 }
 

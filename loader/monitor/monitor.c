@@ -10,7 +10,6 @@
 #include <stdarg.h>
 #include <sys/fsuid.h>
 
-#define FD_LINK_SIZE 32
 /* The directory, the program and its real path. */
 #define LEADING_STRINGS 3
 
@@ -141,7 +140,7 @@ int monitor_open_as_caller(int dir_fd, const char *path)
 	return fd;
 }
 
-static const char *fd_link(int fd, char link[FD_LINK_SIZE])
+const char *monitor_fd_link(int fd, char link[FD_LINK_SIZE])
 {
 	snprintf(link, FD_LINK_SIZE, "self/fd/%d", fd);
 	return link;
@@ -150,7 +149,8 @@ static const char *fd_link(int fd, char link[FD_LINK_SIZE])
 int monitor_path_of(int fd, char ret_path[PATH_MAX])
 {
 	char link[FD_LINK_SIZE];
-	ssize_t length = readlinkat(monitor.host_proc, fd_link(fd, link), ret_path, PATH_MAX);
+	ssize_t length =
+		readlinkat(monitor.host_proc, monitor_fd_link(fd, link), ret_path, PATH_MAX);
 
 	if (length < 0)
 		return -errno;
@@ -163,7 +163,7 @@ int monitor_path_of(int fd, char ret_path[PATH_MAX])
 int monitor_reopen(int fd, int flags)
 {
 	char link[FD_LINK_SIZE];
-	int reopened = openat(monitor.host_proc, fd_link(fd, link), flags | O_CLOEXEC);
+	int reopened = openat(monitor.host_proc, monitor_fd_link(fd, link), flags | O_CLOEXEC);
 
 	return reopened < 0 ? -errno : reopened;
 }

@@ -80,6 +80,11 @@ static inline bool policy_grants(const char *path, enum file_access access)
 	return evaluate_file(monitor.image, path, access).verdict == POLICY_ALLOW;
 }
 
+#define FD_LINK_SIZE 32
+
+/* The name, below `host_proc`, that leads to a descriptor of the monitor's. */
+const char *monitor_fd_link(int fd, char link[FD_LINK_SIZE]);
+
 int monitor_receive_plan(void);
 int monitor_read_launch(void);
 

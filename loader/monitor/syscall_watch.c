@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "loader/monitor/syscall_watch.h"
 
+#include "loader/monitor/inotify.h"
 #include "loader/monitor/interpreter.h"
 #include "loader/monitor/task.h"
 #include "loader/monitor/unix_sockets.h"
@@ -11,10 +12,10 @@
 
 #define DETAIL_SIZE 32
 
-static void respond(const struct call *call, int error, unsigned int flags)
+static void respond(const struct call *call, int result, unsigned int flags)
 {
-	struct seccomp_notif_resp response = { call->notification.id, .error = error,
-					       .flags = flags };
+	struct seccomp_notif_resp response = { call->notification.id, .val = MAX(result, 0),
+					       .error = MIN(result, 0), .flags = flags };
 
 	ioctl(call->listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
 }
@@ -90,6 +91,8 @@ void syscall_watch_answer(int listener)
 		unix_sockets_create(&call);
 	else if (data->nr == SYS_bind || data->nr == SYS_connect)
 		unix_sockets_address(&call);
+	else if (data->nr == SYS_inotify_add_watch)
+		inotify_answer(&call);
 	else
 		refuse(&call);
 }

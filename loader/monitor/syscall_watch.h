@@ -11,7 +11,7 @@ struct call {
 
 void syscall_watch_answer(int listener);
 
-/* Ends the call with 0 or a negative errno. */
+/* Ends the call with its result, or a negative errno. */
 void call_finish(const struct call *call, int result);
 
 /*

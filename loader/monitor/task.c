@@ -3,7 +3,9 @@
 
 #include "common/file.h"
 
+#include <linux/openat2.h>
 #include <sys/pidfd.h>
+#include <sys/syscall.h>
 
 #define PROC_NAME_SIZE 48
 #define PROC_FILE_SIZE_MAX (1U << 20)
@@ -56,6 +58,19 @@ void task_close(struct task *task)
 	close_at_scope_end(&task->proc_fd);
 }
 
+int task_open_path(const struct task *task, const char *path, int flags)
+{
+	const struct open_how how = { .flags = (uint64_t)(O_PATH | O_CLOEXEC | flags),
+				      .resolve = RESOLVE_NO_MAGICLINKS };
+	AUTO(close) int directory = openat(task->proc_fd, "cwd", O_PATH | O_CLOEXEC);
+	long fd;
+
+	account_enter(&monitor.workload);
+	fd = syscall(SYS_openat2, directory, path, &how, sizeof(how));
+	account_leave();
+	return fd < 0 ? -errno : (int)fd;
+}
+
 void task_executable(const struct task *task, char ret_path[PATH_MAX])
 {
 	ssize_t length = readlinkat(task->proc_fd, "exe", ret_path, PATH_MAX - 1);
@@ -75,4 +90,18 @@ void task_report_denial(pid_t tid, struct audit_event event)
 	event.pid = (uint32_t)task.host_pid;
 	event.binary = audit_string(binary);
 	audit_inbox_send(&monitor.inbox, &event);
+}
+
+void task_report_ruling(pid_t tid, enum audit_kind kind, const char *operation, const char *path,
+			const struct decision *decision)
+{
+	task_report_denial(
+		tid, (struct audit_event){
+			     .kind = kind,
+			     .flags = decision->reason == POLICY_NO_RULE ? AUDIT_FLAG_NO_RULE : 0,
+			     .operation = audit_string(operation),
+			     .target = audit_string(path),
+			     .rule = audit_string(decision->rule),
+			     .reason = audit_string(policy_reason_text(decision->reason)),
+		     });
 }

@@ -16,6 +16,9 @@ void task_close(struct task *task);
 #define task_close_at_scope_end task_close
 #define TASK_NONE ((struct task){ .pidfd = -1, .proc_fd = -1 })
 
+/* An O_PATH descriptor, looked up as by the task, but through no link of /proc/PID. */
+int task_open_path(const struct task *task, const char *path, int flags);
+
 /* Empty on failure. */
 void task_executable(const struct task *task, char ret_path[PATH_MAX]);
 
@@ -24,3 +27,7 @@ long task_read_number(const struct task *task, const char *file, const char *key
 
 /* Logs a denial; the sandbox, the verdict and the process are filled in here. */
 void task_report_denial(pid_t tid, struct audit_event event);
+
+/* The same for the evaluator's refusal of a path. `operation` may be NULL. */
+void task_report_ruling(pid_t tid, enum audit_kind kind, const char *operation, const char *path,
+			const struct decision *decision);

@@ -5,7 +5,6 @@
 #include "common/instance.h"
 #include "loader/monitor/task.h"
 
-#include <linux/openat2.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 #include <sys/pidfd.h>
@@ -314,19 +313,6 @@ static int connect_abstract(const struct operation *operation)
 	return peer.pid ? 0 : refuse(operation, name, NULL);
 }
 
-static int open_as_workload(const struct operation *operation)
-{
-	const struct open_how how = { .flags = O_PATH | O_CLOEXEC,
-				      .resolve = RESOLVE_NO_MAGICLINKS };
-	AUTO(close) int directory = openat(operation->task.proc_fd, "cwd", O_PATH | O_CLOEXEC);
-	long fd;
-
-	account_enter(&monitor.workload);
-	fd = syscall(SYS_openat2, directory, operation->address.local.sun_path, &how, sizeof(how));
-	account_leave();
-	return fd < 0 ? -errno : (int)fd;
-}
-
 /* The controller would take the monitor, which is outside the cgroup, for a caller. */
 static bool is_controller(const struct stat *file)
 {
@@ -338,7 +324,8 @@ static bool is_controller(const struct stat *file)
 
 static int connect_path(const struct operation *operation)
 {
-	AUTO(close) int file = open_as_workload(operation);
+	AUTO(close)
+	int file = task_open_path(&operation->task, operation->address.local.sun_path, 0);
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	char path[PATH_MAX];
 	struct stat status;
@@ -351,7 +338,7 @@ static int connect_path(const struct operation *operation)
 	if (!is_own(operation, &status) && (!is_granted(path) || is_controller(&status)))
 		return refuse(operation, path, NULL);
 	/* By descriptor, so that it is the socket that was judged. */
-	snprintf(address.sun_path, sizeof(address.sun_path), "self/fd/%d", file);
+	monitor_fd_link(file, address.sun_path);
 	if (fchdir(monitor.host_proc))
 		return -errno;
 	return connect_as_workload(operation->socket, &address, sizeof(address));
@@ -362,7 +349,9 @@ static int refuse_datagrams(const struct operation *operation)
 {
 	bool by_path =
 		operation->call->notification.data.nr == SYS_connect && !is_abstract(operation);
-	AUTO(close) int file = by_path ? open_as_workload(operation) : -1;
+	AUTO(close)
+	int file = by_path ? task_open_path(&operation->task, operation->address.local.sun_path, 0)
+			   : -1;
 	char name[PATH_MAX];
 
 	if (file == -ENOENT)

@@ -257,13 +257,14 @@ def test_a_btrfs_snapshot_does_not_uncover_a_denied_directory(confine, scratch):
     outside.run(*snapshot).check()
 
 
-@ways(BPF_LSM)
+@ways(BPF_LSM, LANDLOCK)
 def test_a_watch_needs_the_right_to_read(confine, backend, workdir):
     granted, hidden = directory(workdir / "granted"), directory(workdir / "hidden")
     assert outside.probe("watch", hidden).errno == 0
+    (granted / "link").symlink_to(hidden)
 
     check(confine(read_only=[granted]), backend, allowed=[("watch", granted)],
-          refused=[("watch", hidden)])
+          refused=[("watch", hidden), ("watch", granted / "link")])
 
 
 @ways(BPF_LSM, "attached-root")

@@ -35,6 +35,11 @@ END
                                                       {stdio: "inherit"});
                 process.exit();
             })'""",
+    "watch": """
+        mkdir first second
+        node -e 'fs.watch("first", () => process.exit(1));
+            fs.watch("second", (_, name) => { console.log(name); process.exit(); });
+            fs.writeFileSync("second/works", "")'""",
     "tmux": """
         tmux new-session -d 'tty >tty; tmux wait-for -S done; cat'
         tmux wait-for done; grep -q /dev/pts/ tty; echo works""",
@@ -53,7 +58,7 @@ print(server.server_address[1]); server.handle_request()' >ready 2>/dev/null &
 
 
 def works(box, tool, directory):
-    if tool == "node" and not shutil.which("node"):
+    if "node -e" in SCRIPTS[tool] and not shutil.which("node"):
         pytest.skip("node is not installed under /usr")
     result = box.sh(SCRIPTS[tool], cwd=directory)
     assert (result.returncode, result.stdout, result.stderr) == (0, "works\n", ""), result
