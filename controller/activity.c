@@ -9,16 +9,17 @@
 static json_t *describe_violation(const struct audit_event *event)
 {
 	static struct audit_line action, fix;
+	const uint64_t last_ns = event->time_ns + event->span_ns;
 
 	action.size = fix.size = 0;
 	audit_format_action(&action, event);
 	line_add_advice(&fix, event);
-	return json_pack(
-		"{s:s, s:s, s:s, s:o, s:o, s:s, s:I, s:I}", "kind", audit_kind_names[event->kind],
-		"verdict", audit_verdict_names[event->verdict], "action", line_string(&action),
-		"binary", text_to_json(event->binary.data), "reason",
-		text_to_json(event->reason.data), "fix", line_string(&fix), "count",
-		(json_int_t)event->count, "last_ns", (json_int_t)(event->time_ns + event->span_ns));
+	return json_pack("{s:s, s:s, s:s, s:o, s:o, s:s, s:I, s:I}", "kind",
+			 audit_kind_names[event->kind], "verdict",
+			 audit_verdict_names[event->verdict], "action", line_string(&action),
+			 "binary", text_to_json(event->binary.data), "reason",
+			 text_to_json(event->reason.data), "fix", line_string(&fix), "count",
+			 (json_int_t)event->count, "last_ns", (json_int_t)last_ns);
 }
 
 static json_t *describe_recent(const struct source *source, uint64_t since_ns)

@@ -47,9 +47,11 @@ void lesson_add(struct lesson *lesson, const struct audit_event *raw)
 	    event->verdict == AUDIT_VERDICT_FAILED)
 		return;
 
-	if (audit_is_violation(event) && !rule_could_allow(event))
+	if (audit_is_violation(event) && !rule_could_allow(event)) {
 		omit_event(lesson, event);
-	else if (event->kind == AUDIT_KIND_FILE || event->kind == AUDIT_KIND_EXEC)
+		return;
+	}
+	if (event->kind == AUDIT_KIND_FILE || event->kind == AUDIT_KIND_EXEC)
 		lesson_add_file(lesson, event);
 	else if (is_connection && (target[0] == '/' || target[0] == '@'))
 		add_once(lesson_branch(lesson->seen, "sections"), "unix_sockets",

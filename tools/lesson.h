@@ -13,7 +13,7 @@ struct lesson {
 	json_t *seen;
 };
 
-void lesson_add(struct lesson *lesson, const struct audit_event *event);
+void lesson_add(struct lesson *lesson, const struct audit_event *raw);
 
 /* Writes the policy. Returns a new array of what it leaves out, in escaped words. */
 json_t *lesson_write(struct lesson *lesson, FILE *out);

@@ -37,6 +37,7 @@ static struct summary_sandbox *sandbox_for(struct log_summary *summary,
 	struct summary_sandbox *sandbox;
 
 	memcpy(key.name, label->name, sizeof(key.name));
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the key is all set. */
 	HASH_FIND(hh, summary->sandboxes, &key, sizeof(key), sandbox);
 	if (sandbox)
 		return sandbox;

@@ -52,8 +52,9 @@ static double parse_age(const char *text)
 
 	do {
 		char *end;
-		double amount = isdigit((unsigned char)*text) ? strtod(text, &end) : -1;
-		const char *unit = amount >= 0 && *end ? strchr(units, *end) : NULL;
+		double amount = strtod(text, &end);
+		const char *unit =
+			isdigit((unsigned char)*text) && *end ? strchr(units, *end) : NULL;
 
 		if (!unit)
 			return -1;

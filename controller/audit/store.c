@@ -22,7 +22,7 @@ static int write_anchor(const struct audit_store *store)
 
 int audit_store_commit(struct audit_store *store)
 {
-	if (!store->dirty)
+	if (!store->dirty || store->fd < 0)
 		return 0;
 	/* In this order, a power cut never leaves the anchor ahead of the log. */
 	if (fdatasync(store->fd))

@@ -77,7 +77,8 @@ def test_the_kernel_agrees_with_explain(sandbox, backend, scratch, seed):
     expected = explain(source, [(option, path) for _, path, option in asked])
     results = errnos(sandbox(Path(source)), [(operation, path) for operation, path, _ in asked])
 
-    assert set(results.values()) <= {0, *REFUSALS[backend], *([] if backend == BPF_LSM else [errno.ENOENT])}
+    hidden = [] if backend == BPF_LSM else [errno.ENOENT]
+    assert set(results.values()) <= {0, *REFUSALS[backend], *hidden}
     disagreements = [(operation, error, allowed)
                      for (operation, error), allowed in zip(results.items(), expected)
                      if (error == 0) != allowed]

@@ -178,7 +178,8 @@ def test_the_corpus_compiles_and_is_within_itself(shared):
             assert re.match(rf"{path}:\d+:\d+: .*{REFUSED[path.name]}", result.stderr)
         else:
             result.check()
-            assert offline("prove", path, "--boundary", path, user=ROOT).check().startswith("within")
+            proof = offline("prove", path, "--boundary", path, user=ROOT).check()
+            assert proof.startswith("within")
 
 
 def test_explain_gives_every_verdict_of_the_corpus(shared):

@@ -5,6 +5,7 @@
 #include "controller/audit/reader.h"
 #include "controller/audit/verify.h"
 
+#include <err.h>
 #include <ftw.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -53,7 +54,8 @@ static void open_log(uint64_t size_limit)
 static int set_up(UNUSED void **state)
 {
 	fixture = (__typeof__(fixture)){ .path = "/tmp/osbpf-audit-XXXXXX" };
-	fixture.dir_fd = open(mkdtemp(fixture.path), O_RDONLY | O_DIRECTORY);
+	assert_non_null(mkdtemp(fixture.path));
+	fixture.dir_fd = open(fixture.path, O_RDONLY | O_DIRECTORY);
 	for (uint32_t id = 0; id < ARRAY_SIZE(fixture.sources); id++)
 		fixture.sources[id].label.sandbox = id;
 	open_log(1024 * MIB);
@@ -145,7 +147,11 @@ static void assert_broken(const char *words)
 
 static int open_segment(uint32_t number)
 {
-	return openat(fixture.dir_fd, audit_segment_name(number).text, O_RDWR);
+	int fd = openat(fixture.dir_fd, audit_segment_name(number).text, O_RDWR);
+
+	if (fd < 0)
+		err(EXIT_FAILURE, "segment %u", number);
+	return fd;
 }
 
 static void flip(int fd, off_t offset)
