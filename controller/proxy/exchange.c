@@ -20,6 +20,18 @@ static void *arena_chunk(long size)
 	return must(malloc((size_t)size));
 }
 
+static void destroy(struct exchange *exchange)
+{
+	obstack_free(&exchange->arena, NULL);
+	free(exchange);
+}
+
+void exchanges_drop_spares(void)
+{
+	for (; spare_exchanges; spare_count--)
+		destroy(MOVE_LEAVING(spare_exchanges, spare_exchanges->next));
+}
+
 static void release(struct task *task)
 {
 	struct exchange *exchange = CONTAINER_OF(task, struct exchange, release);
@@ -30,8 +42,7 @@ static void release(struct task *task)
 	session_unref(exchange->session);
 
 	if (!RECYCLES || spare_count == SPARE_EXCHANGES_MAX) {
-		obstack_free(&exchange->arena, NULL);
-		free(exchange);
+		destroy(exchange);
 		return;
 	}
 	obstack_free(&exchange->arena, exchange->arena_start);

@@ -80,6 +80,9 @@ struct exchange {
 
 /* Attach the client's leg at once. */
 struct exchange *exchange_new(struct session *session);
+
+/* Frees those that are kept for reuse. */
+void exchanges_drop_spares(void);
 void exchange_attach_client(struct exchange *exchange, struct leg *client);
 
 /* Keeps the memory, for a leg that has more to send after it is detached. */

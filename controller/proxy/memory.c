@@ -17,6 +17,12 @@ void *must(void *allocated)
 	return allocated;
 }
 
+void buffers_drop_spares(void)
+{
+	while (spare_count)
+		free(spare_blocks[--spare_count]);
+}
+
 static void grow(struct buffer *buffer, size_t needed)
 {
 	size_t capacity = MAX(MAX(needed, 2 * buffer->capacity), SMALL_BLOCK_SIZE);

@@ -51,3 +51,5 @@ static inline void buffer_append(struct buffer *buffer, const void *data, size_t
 
 void buffer_consume(struct buffer *buffer, size_t length);
 void buffer_clear(struct buffer *buffer);
+
+void buffers_drop_spares(void);

@@ -2,6 +2,7 @@
 #include "controller/proxy/tenant.h"
 
 #include "controller/proxy/keyring.h"
+#include "controller/proxy/leg.h"
 #include "controller/proxy/log.h"
 #include "controller/proxy/pool.h"
 #include "controller/proxy/session.h"
@@ -17,9 +18,11 @@ static long free_sockets;
 static struct event trim_timer;
 static const struct osbpf_sandbox *rows;
 
-/* free() gives back only the top of the heap. */
+/* free() gives back only the top of the heap, and scattered spares would hold its pages. */
 static void trim_heap(evutil_socket_t fd UNUSED, short what UNUSED, void *context UNUSED)
 {
+	exchanges_drop_spares();
+	buffers_drop_spares();
 	malloc_trim(0);
 }
 

@@ -26,7 +26,8 @@ LOG_DISK = "32m"
 FAULT_SECONDS = 2
 RELOADS_AT_ONCE = 20
 SHARE_WITH_KILLS = 2 / 3
-MEMORY_SLACK_KB = 16 << 10
+MEMORY_SLACK_KB = 8 << 10
+TRIM_SECONDS = 5  # Both programs give memory back a little after an unload.
 PROGRAMS = ("controller", "proxy")
 
 
@@ -170,6 +171,7 @@ def faults_found(soak, seconds):
     with contextlib.suppress(TimeoutError):
         wait_until(lambda: not grown())
     yield from grown()
+    time.sleep(TRIM_SECONDS)
     memory_now = soak.memory()
     for holder in memory:
         print(f"memory of {holder}: {memory[holder]:,} KB at first, {memory_now[holder]:,} KB now")

@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
 """`osbpf run`: what the command gets, and what its caller gets back."""
 
+import errno
 import json
 import os
 import re
 import resource
 import signal
 import socket
+import stat
 from pathlib import Path
 
 import pytest
@@ -241,6 +243,18 @@ def test_the_environment_is_clean(sandbox):
                                             "CUDA_VISIBLE_DEVICES"}
     assert (inside["SET"], inside["USER"], inside["PATH"]) == ("a=b", "alice", os.environ["PATH"])
     assert not {"UNSET", "OSBPF_STATE_DIR"} & inside.keys()
+
+
+@pytest.mark.backend()
+def test_gpu_devices_need_the_option(sandbox):
+    device = Path("/dev/nvidia0")
+    os.mknod(device, stat.S_IFCHR, os.stat("/dev/null").st_rdev)
+    try:
+        device.chmod(0o666)
+        assert sandbox().probe("open", device, os.O_RDWR).errno == errno.EACCES
+        assert sandbox(args=["--gpu"]).probe("open", device, os.O_RDWR).errno == 0
+    finally:
+        device.unlink()
 
 
 @pytest.mark.backend()
