@@ -8,7 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from harness import wait_until
+from harness import linux, wait_until
 from harness.clients import PYTHON
 from harness.instance import endpoint, policy, policy_file
 from harness.process import OSBPF_GID, ROOT, User
@@ -51,7 +51,7 @@ def numbers_after(label, text):
 def kilobytes_by_holder(lab, *cgroups, field="Pss"):
     """Of each osbpf program in the cgroups (proportional set size), and of the kernel's maps."""
     time.sleep(SETTLE_SECONDS)
-    descriptors = map(Path.read_text, Path(f"/proc/{lab.osbpf.pid('controller')}/fdinfo").iterdir())
+    descriptors = linux.descriptor_details(lab.osbpf.pid("controller"))
     maps = {numbers_after("map_id", text): numbers_after("memlock", text)
             for text in descriptors if "map_type" in text}
     held = collections.Counter(maps=sum(maps.values()) // 1024)

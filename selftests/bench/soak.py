@@ -26,7 +26,7 @@ LOG_DISK = "32m"
 FAULT_SECONDS = 2
 RELOADS_AT_ONCE = 20
 SHARE_WITH_KILLS = 2 / 3
-MEMORY_SLACK_KB = 8 << 10
+MEMORY_SLACK_KB = 12 << 10  # A few live blocks keep the pages that they are on.
 TRIM_SECONDS = 5  # Both programs give memory back a little after an unload.
 PROGRAMS = ("controller", "proxy")
 

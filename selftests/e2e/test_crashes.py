@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BPF_LSM, wait_until
+from harness import BPF_LSM, linux, wait_until
 from harness.clients import outside
 from harness.instance import endpoint, policy, policy_file
 from harness.process import ROOT
@@ -192,7 +192,7 @@ def test_a_crash_during_a_reload_leaves_one_whole_policy(doomed, internet, victi
 
 def kernel_objects(pid):
     """The BPF programs and maps that a process holds, each as (kind, id)."""
-    details = "".join(path.read_text() for path in Path(f"/proc/{pid}/fdinfo").iterdir())
+    details = "".join(linux.descriptor_details(pid))
     return set(re.findall(r"^(prog|map)_id:\s+(\d+)", details, re.M))
 
 

@@ -69,3 +69,13 @@ def sockets_of(pid):
             yield socket.socket(fileno=fd)
         elif fd >= 0:
             os.close(fd)
+
+
+def descriptor_details(pid):
+    """The fdinfo of each of a process's descriptors, but for those that it closes meanwhile."""
+    for fd in os.listdir(f"/proc/{pid}/fdinfo"):
+        try:
+            with open(f"/proc/{pid}/fdinfo/{fd}") as details:
+                yield details.read()
+        except FileNotFoundError:
+            continue
